@@ -1,8 +1,10 @@
 //! When acks are asked for and sent, what they hold, and which are believed (4.2, 8.5).
 
+use metaroce::profile::Profile;
 use metaroce::proto::SendWr;
 use metaroce::wire::{
-    Ack, AckStatus, Backoff, Body, DataOp, Fsn, Msn, PortSet, Timestamp, encode, mcrc,
+    Ack, AckStatus, AtomicEth, Backoff, Body, DataOp, Fsn, Msn, PortSet, Reth, Timestamp, encode,
+    mcrc,
 };
 use metaroce_tests::{Net, Sent, Setup, ms, us};
 
@@ -46,7 +48,7 @@ fn a_small_window_asks_on_every_packet() {
 }
 
 #[test]
-fn a_request_or_the_end_of_a_message_is_answered_within_2_us() {
+fn a_request_or_the_end_of_a_message_is_answered_at_once() {
     let mut s = Script::receiving(|_| {});
     assert_eq!(s.data(0, |_| {}), None);
     let ack = s.data(1, |data| data.meth.ack_request = true).unwrap();
@@ -54,13 +56,34 @@ fn a_request_or_the_end_of_a_message_is_answered_within_2_us() {
     assert_eq!(ack.cdmsn, Msn(u16::MAX));
     let ack = s.data(2, |data| data.op = DataOp::SendLast).unwrap();
     assert_eq!((ack.cumulative, ack.cdmsn), (Fsn(2), Msn(0)));
+}
 
+#[test]
+fn the_end_of_any_message_is_answered_unasked_within_2_us_in_every_preset() {
+    type LastPacket = (fn(Reth) -> DataOp, &'static [u8]);
+    let ends: [LastPacket; 5] = [
+        (|_| DataOp::SendLast, b"8 bytes!"),
+        (DataOp::Write, b"8 bytes!"),
+        (|reth| DataOp::WriteImmPresent(reth, 0), b"8 bytes!"),
+        (DataOp::Read, b""),
+        (|reth| DataOp::FetchAdd(AtomicEth { rkey: reth.rkey, ..AtomicEth::default() }), b""),
+    ];
+    let presets = [
+        Profile::local,
+        Profile::long_distance,
+        Profile::hardware,
+        Profile::hardware_long_distance,
+    ];
     // The ack of a small message may wait for a reply, but only so long.
-    let mut s = Script::receiving(|profile| profile.recovery.ack_delay = us(2));
-    s.arrive(&s.packet(0, |data| data.op = DataOp::SendLast), b"ping", false);
-    let (waited, sent) = s.wait_for_timer();
-    assert!(waited <= us(2));
-    assert_eq!(sent[0].ack().unwrap().cumulative, Fsn(0));
+    for ack_delay in presets.map(|preset| preset().recovery.ack_delay) {
+        for (end, payload) in ends {
+            let mut s = Script::receiving(|profile| profile.recovery.ack_delay = ack_delay);
+            let op = end(Reth { addr: 0, rkey: s.net.region(s.end, &[0; 8]).rkey, len: 8 });
+            s.arrive(&s.packet(0, |data| data.op = op), payload, false);
+            let acked = s.wait(us(2)).iter().find_map(Sent::ack).map(|ack| ack.cumulative);
+            assert_eq!(acked, Some(Fsn(0)), "{op:?} with {ack_delay:?}");
+        }
+    }
 }
 
 #[test]
@@ -168,6 +191,25 @@ fn no_field_of_a_discarded_ack_is_applied() {
     }
     s.reply(0, Ack { echo: Timestamp(oldest), ..s.sack(0, 7, &[]) });
     assert_eq!(s.stats().flows[0].in_flight, 0);
+}
+
+#[test]
+fn an_ack_is_too_old_after_twice_the_longest_timeout_but_never_within_the_floor() {
+    // MaxAckAge alone would allow 64 times the RTT and its deviation, which is 9.6 ms.
+    for (floor, oldest) in [(us(0), ms(2)), (ms(30), ms(30))] {
+        let mut s = Script::new(|profile| {
+            (profile.recovery.max_rto, profile.recovery.ack_age_floor) = (ms(1), floor);
+        });
+        s.post(2);
+        s.wait(us(100));
+        s.ack(0, 0, &[]);
+        let late = s.sack(0, 1, &[]);
+        s.wait(oldest - us(100));
+        let older = s.header(0, Body::Ack(Ack { echo: Timestamp(late.echo.0 - 1), ..late }));
+        s.expect_drop("dropped_ack_too_old", |s| s.arrive(&older, &[], false));
+        s.reply(0, late);
+        assert!(s.net.poll(s.end).unwrap().ok().is_ok());
+    }
 }
 
 #[test]

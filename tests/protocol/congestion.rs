@@ -1,9 +1,11 @@
 //! The baseline algorithm (6.1.2) and the activation of flows (7.4).
 
+use metaroce::profile::SackMode;
+use metaroce::wire::{Ack, AckStatus, Backoff, Bits256, DataOp, Reth};
 use metaroce_tests::{ms, us};
 
 use crate::load::{fabric, stream};
-use crate::scripted::{NONE, RTT, Script, meth, resent, start_with};
+use crate::scripted::{MTU, NONE, RTT, Script, fsns, meth, resent, start_with};
 
 #[test]
 fn a_clean_window_adds_epsilon() {
@@ -88,6 +90,36 @@ fn marks_and_losses_shrink_the_flow_that_met_them() {
 }
 
 #[test]
+fn a_loss_that_a_timeout_finds_costs_lambda_too() {
+    for (lambda, fwnd) in [(1.0, 8), (0.25, 14)] {
+        let mut s = Script::new(|profile| profile.congestion.lambda = lambda);
+        s.post(100);
+        assert_eq!(resent(&s.wait_for_timer().1).len(), 8);
+        assert_eq!(s.fwnds(), [fwnd]);
+    }
+}
+
+#[test]
+fn a_refused_packet_beyond_a_gap_frees_its_window_too() {
+    let mut s = Script::new(|profile| {
+        start_with(profile, 1, 4);
+        profile.recovery.sack = SackMode::Off;
+    });
+    // The peer refuses a send, while the response to its read has more to send.
+    let rkey = s.net.region(s.end, &[0; 8 * MTU]).rkey;
+    s.post(1);
+    s.post(1);
+    let op = DataOp::Read(Reth { addr: 0, rkey, len: 8 * MTU as u32 });
+    s.arrive(&s.packet(0, |data| data.op = op), &[], false);
+    s.wait(RTT);
+    assert_eq!(s.stats().flows[0].in_flight, 4);
+    let second = s.sack(0, NONE, &[1]);
+    let (status, refused) = (AckStatus::Brnr(Backoff::MAX), second.delivered);
+    let sent = s.reply(0, Ack { status, refused, delivered: Bits256::EMPTY, ..second });
+    assert_eq!((fsns(&sent), s.fwnds()), (vec![4], vec![4]));
+}
+
+#[test]
 fn a_flow_is_deactivated_unless_qwnd_min_needs_it() {
     let mut s = Script::new(|profile| {
         start_with(profile, 2, 4);
@@ -100,6 +132,25 @@ fn a_flow_is_deactivated_unless_qwnd_min_needs_it() {
     let flows: Vec<_> = s.ack_marked(0, 3, 4).iter().map(|sent| meth(sent).0).collect();
     assert_eq!((s.fwnds(), flows), (vec![2, 0], vec![0, 0]));
     assert!(s.counters().qwnd_min_hits > 0);
+}
+
+#[test]
+fn a_flow_keeps_its_last_packet_of_window_if_qwnd_is_at_its_minimum() {
+    for by_marks in [true, false] {
+        let mut s = Script::new(|profile| {
+            start_with(profile, 2, 4);
+            (profile.congestion.beta, profile.congestion.qwnd_min) = (1.0, 5);
+        });
+        s.post(100);
+        s.wait(RTT);
+        if by_marks {
+            s.ack_marked(1, 3, 4);
+        } else {
+            s.ack(0, 3, &[]);
+            assert_eq!(resent(&s.wait_for_timer().1), [0, 1, 2, 3]);
+        }
+        assert_eq!(s.fwnds(), [4, 1]);
+    }
 }
 
 #[test]

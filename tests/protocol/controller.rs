@@ -75,6 +75,7 @@ fn signals_describe_the_time_since_the_last_evaluation() {
     assert_eq!((first.elapsed, counts(first.tally)), (us(0), [3, 3, 0, 0]));
     let windows: Vec<_> = flows.iter().map(|flow| (flow.fwnd, flow.in_flight)).collect();
     assert_eq!(windows, [(6, 5), (8, 8)]);
+    assert_eq!([counts(flows[0].tally), counts(flows[1].tally)], [[3, 3, 0, 0], [0; 4]]);
 
     // Within the same round trip flow 1 repairs a gap. Then both flows time out.
     s.ack(1, NONE, &[1, 2]);
@@ -83,7 +84,28 @@ fn signals_describe_the_time_since_the_last_evaluation() {
     s.ack(0, 3, &[]);
     let (second, flows) = log.lock().unwrap().pop().unwrap();
     assert_eq!((second.elapsed, counts(second.tally)), (us(1050), [3, 0, 3, 2]));
+    // That ack answered a retransmission of 50 µs ago.
+    assert_eq!((second.min_rtt, second.srtt), (us(50), RTT - (RTT - us(50)) / 8));
     assert_eq!([counts(flows[0].tally), counts(flows[1].tally)], [[1, 0, 1, 1], [2, 0, 2, 1]]);
+}
+
+#[test]
+fn a_controller_keeps_its_own_state_for_one_queue_pair_and_exports_counters() {
+    let mut s = Script::new(|_| {});
+    let mut times = Vec::new();
+    control(&mut s, move |signals, controls| {
+        times.push(signals.now.as_nanos());
+        let telemetry = controls.telemetry();
+        (telemetry[0], telemetry[63]) = (times.len() as u64, times[0]);
+    });
+    let other = s.net.create_qp(0, |_| {});
+    let idle = Closure(|_: &Signals<'_>, _: &mut Controls<'_>| panic!("another queue pair's acks"));
+    s.net.engine(0).set_controller(other.qp, Box::new(idle)).unwrap();
+    let first = s.net.now() + RTT;
+    s.post(1000);
+    s.rounds(5, 0);
+    let telemetry = s.net.engine(0).stats().telemetry;
+    assert_eq!((telemetry[0], telemetry[63]), (5, first.as_nanos()));
 }
 
 #[test]

@@ -46,11 +46,13 @@ fn a_response_names_what_is_wrong() {
     ] {
         let mut request = EchoRequest::new(0, Net::addr(1, port), 0);
         (request.qp, request.tag, request.flow) = (qp, Tag(tag), FlowId(flow));
+        net.record();
         let now = net.now();
         net.engine(host).post_echo(now, request).unwrap();
         net.run_for(ms(1));
         let echo = net.engine(host).poll_echo().unwrap().echo;
         assert_eq!((echo.state, echo.tag), (state, Tag(tag)));
+        assert_eq!(Vec::from_iter(net.log.iter().map(|sent| sent.header.flow)), [FlowId(flow); 2]);
     }
 }
 

@@ -13,9 +13,13 @@ use crate::scripted::{RTT, Script, start_with};
 #[test]
 fn field_report_3_work_fails_when_the_peer_is_gone() {
     let unit = Duration::from_nanos(4096);
-    for (timeout, retry_cnt, expected) in
-        [(0, 7, ms(700)), (20, 0, unit * (1 << 20)), (15, 3, unit * (4 << 15)), (1, 0, ms(300))]
-    {
+    for (timeout, retry_cnt, expected) in [
+        (0, 7, ms(700)),
+        (20, 0, unit * (1 << 20)),
+        (22, 0, unit * (1 << 22)),
+        (15, 3, unit * (4 << 15)),
+        (1, 0, ms(300)),
+    ] {
         let mut net = fabric(2, 2, |profile| {
             (profile.limits.qp_timeout, profile.limits.min_qp_timeout) = (ms(700), ms(300));
         });
@@ -38,6 +42,21 @@ fn field_report_3_work_fails_when_the_peer_is_gone() {
         net.run_for(expected);
         assert!(net.is_idle());
     }
+}
+
+#[test]
+fn a_peer_that_is_gone_puts_every_queue_of_every_tag_in_error() {
+    let mut net = fabric(2, 1, |_| {});
+    let (a, b) = (net.create_qp(0, |_| {}), net.create_qp(1, |_| {}));
+    let idle = net.create_tag(a, 1, |_| {});
+    net.join(a, b, |_, _| {});
+    net.each_plane(|plane| plane.loss = 1.0);
+    net.post_recv(idle, RecvWr::new(0, vec![0; 8]));
+    net.post_send(a, SendWr::send(1, b"anyone?"));
+    assert_eq!((net.wait(a).status, net.stats(a).state), (WcStatus::RetryExcErr, QpState::Error));
+    assert!(net.poll(idle).unwrap().ok().is_err());
+    net.post_send(idle, SendWr::send(2, b"anyone?"));
+    assert_eq!(net.wait(idle).status, WcStatus::WrFlushErr);
 }
 
 /// Sends `messages` of 1 MiB through some loss, and checks them and the RTT that was measured.

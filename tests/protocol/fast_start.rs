@@ -118,6 +118,20 @@ fn it_ends_after_a_round_trip_without_an_answer() {
 }
 
 #[test]
+fn a_measured_round_trip_replaces_the_default_as_its_limit() {
+    for (silence, goes_on) in [(us(40), true), (us(60), false)] {
+        let mut s = Script::new(|profile| profile.recovery.default_rtt = us(200));
+        s.post(4);
+        s.wait(us(50));
+        s.ack(0, 3, &[]);
+        s.post(4);
+        s.wait(silence);
+        s.post(4);
+        assert_eq!(s.stats().fast_start, goes_on);
+    }
+}
+
+#[test]
 fn it_begins_again_after_idleness_with_the_rtt_kept() {
     for (setting, idle, again) in [(None, 90, false), (Some(10), 9, false), (Some(10), 11, true)] {
         let mut s = Script::new(|profile| {

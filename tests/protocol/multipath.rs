@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use metaroce::profile::Profile;
 use metaroce::proto::{RecvWr, SendWr};
-use metaroce::wire::{Ack, AckStatus, NakCode};
+use metaroce::wire::{Ack, AckStatus, DataOp, FlowId, Header, NakCode};
 use metaroce_tests::{Action, Net, Sent, Setup, ms, pattern, us};
 
 use crate::load::{assert_shares, fabric, sink, stream};
@@ -160,13 +161,15 @@ fn frames_on_unsupported_flows_move_to_lower_ones() {
     net.wait(a).ok().unwrap();
 
     let naks = net.log.iter().filter(|sent| sent.ack().is_some_and(|ack| ack.status == FLOW_NAK));
+    let count = naks.clone().count() as u64;
     let naks: BTreeMap<_, _> =
         naks.map(|sent| (sent.header.flow.0, sent.ack().unwrap().rate_gbps)).collect();
     assert_eq!(naks, BTreeMap::from_iter((3..8).map(|flow| (flow, 3))));
     assert_eq!(data(&net).filter(|sent| meth(sent).0 >= 3).count(), 40, "only the first flight");
     let (ours, theirs) = (net.stats(a).counters, net.stats(b).counters);
     assert_eq!((ours.retransmits, theirs.packets_received), (0, 256));
-    assert!(ours.flow_naks_received > 0 && theirs.flow_naks_sent < theirs.dropped_unknown_flow);
+    assert_eq!((theirs.flow_naks_sent, theirs.dropped_unknown_flow), (count, 40));
+    assert!(count < 40 && (1..=count).contains(&ours.flow_naks_received), "{count} NAKs");
 }
 
 #[test]
@@ -182,4 +185,35 @@ fn a_flow_nak_withdraws_only_what_it_names() {
         assert_eq!(posns, moved.clone().collect(), "flow {flow}, count {count}");
         assert!(sent.iter().all(|sent| meth(sent).0 < moved.start / 2));
     }
+}
+
+#[test]
+fn neither_direction_can_be_set_to_no_flows() {
+    for (transmit, receive, refused) in
+        [(0, 1, Some("flows.transmit")), (1, 0, Some("flows.receive")), (1, 1, None)]
+    {
+        let mut profile = Profile::local();
+        (profile.flows.transmit, profile.flows.receive) = (transmit, receive);
+        assert_eq!(
+            profile.validate().err().map(|error| error.setting.to_string()).as_deref(),
+            refused
+        );
+    }
+}
+
+#[test]
+fn a_receive_flow_takes_no_memory_until_its_first_packet_which_is_accepted() {
+    let mut scripts = Vec::with_capacity(3);
+    let mut bytes_with = |flows| {
+        let script = || scripts.push(Script::receiving(|profile| profile.flows.receive = flows));
+        allocation_counter::measure(script).bytes_current
+    };
+    // The first also pays for whatever the process allocates only once.
+    let [_, with_one, with_all] = [1, 1, 256].map(&mut bytes_with);
+    assert_eq!(with_one, with_all);
+    let s = &mut scripts[2];
+    let last = Header { flow: FlowId(255), ..s.packet(0, |data| data.op = DataOp::SendLast) };
+    s.arrive(&last, b"data", false);
+    assert_eq!(s.net.poll(s.end).unwrap().data(), Some(&b"data"[..]));
+    assert_eq!(s.sent()[0].header.flow, last.flow);
 }

@@ -7,7 +7,7 @@ use metaroce::wire::PortSet;
 use metaroce_tests::{End, Net, ms, us};
 
 use crate::load::{GBPS, assert_spread, fabric, flood, goodputs, plane_shares, stream};
-use crate::scripted::{RTT, Script, start_with};
+use crate::scripted::{NONE, RTT, Script, resent, start_with};
 
 /// A flooded connection from host 0 to host 1 over `wiring`.
 fn wired(net: &mut Net, wiring: Wiring) -> (End, End) {
@@ -74,6 +74,21 @@ fn a_link_that_goes_down_is_left_at_once_keeping_the_other_end() {
         for (from, to) in moves {
             assert!(failed(from) && [from.1 == to.1, from.0 == to.0][host], "{from:?} to {to:?}");
         }
+    }
+}
+
+#[test]
+fn not_even_a_retransmission_leaves_by_a_link_that_went_down() {
+    for by_timeout in [false, true] {
+        let mut s = Script::on_planes(2, |profile| {
+            (profile.flows.train, profile.failover.port_migration_limit) = (4, 9);
+        });
+        let port = s.post(4)[0].route.port;
+        s.wait(RTT);
+        s.net.engine(0).set_link(port, false);
+        let again = if by_timeout { s.wait_for_timer().1 } else { s.ack(0, NONE, &[2, 3]) };
+        assert_eq!(resent(&again)[..2], [0, 1]);
+        assert!(again.iter().all(|sent| sent.route.port != port), "{again:?}");
     }
 }
 

@@ -30,15 +30,27 @@ fn the_timeout_follows_its_formula_within_its_bounds() {
 }
 
 #[test]
+fn the_timeout_can_be_as_short_as_10_us() {
+    let mut s = Script::new(|profile| profile.recovery.min_rto = us(10));
+    s.post(1);
+    s.wait(us(1));
+    s.ack(0, 0, &[]);
+    s.post(1);
+    assert_eq!(s.wait_for_timer().0, us(10));
+}
+
+#[test]
 fn a_timeout_resends_its_burst_whatever_the_window() {
     for (burst, expected) in [(1, 1), (6, 6), (256, 12)] {
         let mut s = Script::new(|profile| {
             (profile.recovery.rto_burst, profile.congestion.beta) = (burst, 1.0);
         });
-        s.post(16);
+        let port = s.post(16)[0].from.port();
         s.ack_marked(0, 3, 15);
         assert_eq!(s.fwnds(), [1]);
-        assert_eq!(fsns(&s.wait_for_timer().1), Vec::from_iter(4..4 + expected));
+        let (_, again) = s.wait_for_timer();
+        assert_eq!(fsns(&again), Vec::from_iter(4..4 + expected));
+        assert!(again.iter().all(|sent| sent.from.port() != port && meth(sent).1.una.0 == 4));
     }
 }
 

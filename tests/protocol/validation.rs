@@ -1,7 +1,10 @@
 //! Framing, and the checks that every packet passes first (4.1, 8.1.5).
 
-use metaroce::proto::{RecvWr, SendWr};
-use metaroce::wire::{self, Body, Data, DataOp, Header, Meth, Mtu, QpNum, Reth};
+use metaroce::proto::{Addressing, RecvWr, SendWr};
+use metaroce::wire::{
+    self, Ack, AtomicEth, Body, Control, ControlKind, Data, DataOp, Echo, Header, Meth, Mtu, QpNum,
+    Reth, RnrCancel, Timestamp,
+};
 use metaroce_tests::{Net, Sent, Setup, pattern};
 
 use crate::scripted::{MTU, Script};
@@ -44,12 +47,49 @@ fn bad_datagrams_are_counted_by_cause_and_change_nothing() {
 }
 
 #[test]
+fn every_opcode_is_dropped_if_a_byte_of_its_headers_is_missing() {
+    let (reth, atomic) = (Reth::default(), AtomicEth::default());
+    let ops = [
+        DataOp::Send,
+        DataOp::SendLast,
+        DataOp::SendImmPresent(0),
+        DataOp::SendInvalidate(reth.rkey),
+        DataOp::Write(reth),
+        DataOp::WriteImm(reth),
+        DataOp::WriteImmPresent(reth, 0),
+        DataOp::Read(reth),
+        DataOp::ReadImmPresent(reth, 0),
+        DataOp::ReadResponse,
+        DataOp::FetchAdd(atomic),
+        DataOp::CmpSwap(atomic),
+        DataOp::AtomicAck(0),
+    ];
+    let kind = ControlKind::EchoRequest(Echo::default());
+    let others = [
+        Body::Ack(Ack::default()),
+        Body::RnrCancel(RnrCancel::default()),
+        Body::Control(Control { id: 0, timestamp: Timestamp(0), kind }),
+    ];
+    let mut s = Script::receiving(|_| {});
+    for body in
+        ops.map(|op| Body::Data(Data { meth: Meth::default(), op })).into_iter().chain(others)
+    {
+        let cut = resealed(&wire::encode(&s.header(0, body), &[]), |bytes| _ = bytes.pop());
+        s.expect_drop("dropped_too_short", |s| s.net.inject_bytes(1, 0, &cut));
+    }
+}
+
+#[test]
 fn the_source_address_is_not_checked() {
     let mut s = Script::receiving(|_| {});
     let header = s.packet(0, |data| data.op = DataOp::SendLast);
     s.net.inject(7, 0, &header, b"good");
     assert_eq!(s.net.poll(s.end).unwrap().data(), Some(&b"good"[..]));
     assert_eq!(s.sent()[0].route.to, Net::addr(7, 0));
+
+    s.post(1);
+    s.net.inject(8, 0, &s.header(0, Body::Ack(s.sack(0, 0, &[]))), &[]);
+    assert!(s.net.poll(s.end).unwrap().ok().is_ok());
 }
 
 #[test]
@@ -59,6 +99,7 @@ fn the_destination_port_is_a_setting() {
         ..Setup::default()
     });
     net.checker = None;
+    assert_eq!(Addressing::default().base_port, 2766);
     let (a, b) = (net.create_qp(0, |_| {}), net.create_qp(1, |_| {}));
     net.bring_up(a, b, |rtr, _| rtr.pairs[0].addr.set_port(4000));
     net.record();
@@ -95,5 +136,16 @@ fn padding_is_removed_whether_declared_or_not() {
         let meth = Meth { pad: declared, ..Meth::default() };
         s.arrive(&s.header(0, Body::Data(Data { meth, op })), payload, false);
         assert_eq!(s.net.read(s.end, target, 8), b"hello...");
+    }
+}
+
+#[test]
+fn declared_padding_of_any_length_is_no_part_of_a_send() {
+    for pad in 0..=15 {
+        // The receive has room to spare, so only the Pad field tells where the message ends.
+        let mut s = Script::receiving(|_| {});
+        let header = s.packet(0, |data| (data.op, data.meth.pad) = (DataOp::SendLast, pad));
+        s.arrive(&header, b"hello", false);
+        assert_eq!(s.net.poll(s.end).unwrap().data(), Some(&b"hello"[..]));
     }
 }

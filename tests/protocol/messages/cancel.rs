@@ -34,7 +34,7 @@ fn one_cancel_at_rtr_ends_an_hrnr_for_every_tag() {
         net.receives(b, 0..2, 8);
         net.sends(a, 0..2, 8);
     }
-    assert_eq!(net.soon(b), []);
+    assert_eq!((net.soon(b), net.acks_of(1)[0].status), (vec![], hrnr(BACKOFF)));
     net.modify(b, Transition::Rtr(net.rtr_attr(a)));
     net.run_for(MOMENT);
     assert_eq!(tags.map(|(a, _)| net.completions(a).len()), [2; 3]);

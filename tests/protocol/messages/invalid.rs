@@ -33,8 +33,8 @@ fn a_misaligned_atomic_ends_the_queue_pair() {
 #[test]
 fn a_reserved_or_unsupported_opcode_ends_the_queue_pair() {
     // Among them are the three that are reserved for other atomics.
-    let reserved = [0xc5, 0xc8, 0xce, 0xd3, 0xd6, 0xd7, 0xdd].map(Body::Undefined);
-    for body in reserved.into_iter().chain([first(DataOp::ReliableControl)]) {
+    let reserved = [0xc5, 0xce, 0xd3].into_iter().chain(0xc8..=0xcb).chain(0xd6..=0xdd);
+    for body in reserved.map(Body::Undefined).chain([first(DataOp::ReliableControl)]) {
         assert_eq!(ends_the_queue_pair(|_| body).dropped_bad_opcode, 1);
     }
 }
@@ -49,11 +49,11 @@ fn a_forbidden_empty_write_ends_the_queue_pair() {
 #[test]
 fn a_packet_of_another_transport_is_dropped_in_silence() {
     let mut peer = Script::new();
-    for opcode in [0x04, 0x64, 0xe0] {
+    for opcode in [0x04, 0x24, 0x44, 0x64, 0x84, 0xa4, 0xe0] {
         peer.inject(Body::Undefined(opcode), &[0; 32]);
         assert!(peer.net.log.is_empty());
     }
-    assert_eq!((peer.net.counts(0).dropped_foreign_transport, peer.net.events(0)), (3, vec![]));
+    assert_eq!((peer.net.counts(0).dropped_foreign_transport, peer.net.events(0)), (7, vec![]));
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn the_psn_sets_the_first_msn_and_csn_for_the_queue_pair_or_for_one_tag() {
     let mut net = Net::new(setup());
     net.record();
     let tags @ [(a, b), _, (a2, b2)] = create_tags(&mut net, |_, _| {});
-    let (out, back, own) = (Psn(0xabcd_1234), Psn(0x0007_0009), Psn(0xffff_fffe));
+    let (out, back, own) = (Psn(0xabcd_1234), Psn(0x8765_9abc), Psn(0xffff_fffe));
     net.engine(0).set_tag_sq_psn(a2.qp, a2.tag, own).unwrap();
     net.engine(0).set_tag_rq_psn(a2.qp, a2.tag, Psn(1)).unwrap();
     net.engine(1).set_tag_sq_psn(b2.qp, b2.tag, Psn(1)).unwrap();
@@ -50,6 +50,8 @@ fn the_psn_sets_the_first_msn_and_csn_for_the_queue_pair_or_for_one_tag() {
     assert_eq!(numbers(&net, 0), [(0x1234, 0xabcd), (0x1235, 0xabce)]);
     assert_eq!(numbers(&net, 1), numbers(&net, 0), "each tag counts for itself");
     assert_eq!(numbers(&net, 2), [(0xfffe, 0xffff), (0xffff, 0)]);
+    let first_back = net.data_of(1)[0].meth;
+    assert_eq!((first_back.msn, first_back.csn), (Msn(0x9abc), Csn(0x8765)));
 }
 
 #[test]

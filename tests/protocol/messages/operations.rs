@@ -100,6 +100,27 @@ fn a_write_is_full_packets_with_one_reth_and_the_immediate_last() {
 }
 
 #[test]
+fn only_the_last_packet_is_short_and_padded_however_a_message_is_gathered() {
+    const LEN: usize = 2 * MTU + 5;
+    let pieces = || [vec![0; 7], vec![0; MTU], vec![0; MTU - 2]];
+    let (mut net, a, b) = pair();
+    let at = net.region(b, &[0; LEN + 1]).offset(1);
+    net.receives(b, 0..1, LEN);
+    for (sender, wr) in [
+        (0, SendWr::send(0, pieces())),
+        (0, SendWr::write(0, pieces(), at)),
+        (1, SendWr::read(0, pieces(), at)),
+    ] {
+        net.record();
+        net.post_send(a, wr);
+        assert_eq!(net.soon(a), successes(0..1));
+        let own = net.log.iter().filter(|sent| sent.host == sender);
+        let shapes = own.filter_map(|sent| Some((sent.payload_len, sent.data()?.meth.pad)));
+        assert_eq!(Vec::from_iter(shapes), [(MTU, 0), (MTU, 0), (5, 3)]);
+    }
+}
+
+#[test]
 fn a_message_is_gathered_and_scattered_across_entries_of_any_kind() {
     let mut net = rough(setup());
     let (a, b) = net.connect(0, 1);
@@ -202,4 +223,22 @@ fn a_send_with_invalidate_ends_remote_access_as_it_completes() {
     net.post_send(a, SendWr::send_with_inv(3, b"again", region.rkey));
     assert_eq!(net.outcomes(a, 2), [(0, Success), (3, RemAccessErr)]);
     assert_eq!(net.soon(b), [(3, LocAccessErr)]);
+}
+
+#[test]
+fn a_send_cannot_invalidate_a_key_that_is_unknown_foreign_or_without_the_right() {
+    for (exists, own_domain, right) in
+        [(false, true, true), (true, false, true), (true, true, false)]
+    {
+        let (mut net, a, b) = pair();
+        let engine = net.engine(1);
+        let pd = if own_domain { b.pd } else { engine.alloc_pd() };
+        let mut access = Access::all();
+        access.set(Access::REMOTE_INVALIDATE, right);
+        let key = engine.reg_mr(pd, 0, Box::new(LengthOnly(8)), access).unwrap();
+        net.receives(b, 0..1, 8);
+        net.post_send(a, SendWr::send_with_inv(0, b"data", if exists { key } else { Key(!key.0) }));
+        assert_eq!((net.soon(a), net.soon(b)), (vec![(0, RemAccessErr)], vec![(0, LocAccessErr)]));
+        assert_eq!(net.acks_of(1)[0].status, AckStatus::Nak(NakCode::AddressInvalid));
+    }
 }

@@ -84,6 +84,27 @@ fn a_write_is_in_memory_when_it_completes() {
 }
 
 #[test]
+fn a_packet_is_in_memory_before_its_ack_leaves_even_out_of_order() {
+    let data = pattern(0, 3 * MTU);
+    for sending in [true, false] {
+        let mut peer = Script::new();
+        let at = peer.net.region(peer.end, &[0; 3 * MTU]);
+        let room = Sge::Region { lkey: at.rkey, addr: 0, length: data.len() };
+        peer.net.post_recv(peer.end, RecvWr::new(0, room));
+        let op = if sending { DataOp::Send } else { DataOp::Write(reth(at, data.len())) };
+        for (posn, part) in (0..3).zip(data.chunks(MTU)).rev() {
+            let meth = Meth { fsn: Fsn(posn), ..place(0, 0, posn) };
+            peer.net.record();
+            peer.net.inject(1, 0, &peer.header(Body::Data(Data { meth, op })), part);
+            assert_eq!(peer.net.read(peer.end, at.offset(usize::from(posn) * MTU), MTU), part);
+            assert!(peer.net.log.is_empty());
+            peer.net.run_for(MOMENT);
+            assert_eq!(peer.net.acks_of(0).len(), 1);
+        }
+    }
+}
+
+#[test]
 fn a_fence_holds_its_request_and_later_ones_until_earlier_ones_complete() {
     let (mut net, a, b) = pair();
     let at = net.region(b, b"old.");

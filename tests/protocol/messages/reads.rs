@@ -105,17 +105,23 @@ fn a_read_with_immediate_completes_at_the_responder_once_its_response_is_acknowl
 
 #[test]
 fn a_read_beyond_the_responders_limit_gets_an_hrnr_and_then_a_cancel() {
-    let mut setup = setup();
-    setup.profile.limits.responses = 2;
-    let (mut net, [(a, b)]) = tagged(setup);
-    let at = net.region(b, &[0; 8]);
-    (0..12).for_each(|id| net.post_send(a, SendWr::fetch_add(id, at, 1)));
-    for id in 0..12 {
-        assert_eq!(net.success(a, id).atomic_value, Some(id));
+    for atomics in [false, true] {
+        let mut setup = setup();
+        setup.profile.limits.responses = 2;
+        let (mut net, [(a, b)]) = tagged(setup);
+        let at = net.region(b, &[0; 8]);
+        for id in 0..12 {
+            let read = SendWr::read(id, vec![0; 8], at);
+            net.post_send(a, if atomics { SendWr::fetch_add(id, at, 1) } else { read });
+        }
+        for id in 0..12 {
+            assert_eq!(net.success(a, id).atomic_value, atomics.then_some(id));
+        }
+        assert!(net.now() < net.setup.start + BACKOFF, "no backoff was waited out");
+        let first = net.acks_of(1).into_iter().find(|ack| ack.status == hrnr(BACKOFF));
+        assert_eq!(first.map(|ack| ack.cdmsn), Some(Msn(2)), "two are taken at once");
+        assert_eq!((net.events(0), net.events(1)), (vec![], vec![]));
     }
-    assert!(net.now() < net.setup.start + BACKOFF, "no backoff was waited out");
-    assert!(net.acks_of(1).iter().any(|ack| (ack.status, ack.cdmsn) == (hrnr(BACKOFF), Msn(2))));
-    assert_eq!((net.events(0), net.events(1)), (vec![], vec![]));
 }
 
 #[test]

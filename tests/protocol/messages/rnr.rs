@@ -54,10 +54,33 @@ fn figure_4_13_a_probe_that_is_refused_still_moves_the_cumulative_fsn() {
 }
 
 #[test]
+fn whatever_needs_a_receive_and_finds_none_gets_a_brnr_and_is_not_executed() {
+    let ops: [fn(Reth) -> DataOp; 7] = [
+        |_| DataOp::Send,
+        |_| DataOp::SendLast,
+        |_| DataOp::SendImmPresent(1),
+        |reth| DataOp::SendInvalidate(reth.rkey),
+        |reth| DataOp::WriteImm(Reth { len: 2 * reth.len, ..reth }),
+        |reth| DataOp::WriteImmPresent(reth, 1),
+        |reth| DataOp::ReadImmPresent(reth, 1),
+    ];
+    for op in ops {
+        let mut peer = Script::new();
+        let at = peer.net.region(peer.end, &[0; 2 * MTU]);
+        let op = op(reth(at, MTU));
+        let len = if matches!(op, DataOp::ReadImmPresent(..)) { 0 } else { MTU };
+        let ack = peer.deliver(place(0, 0, 0), op, &[1; MTU][..len]);
+        assert_eq!((ack.status, ack.refused), (brnr(BACKOFF), bits(&[0])), "{op:?}");
+        assert_eq!(peer.net.read(peer.end, at, MTU), [0; MTU]);
+        assert_eq!(peer.frames_within(MOMENT), []);
+    }
+}
+
+#[test]
 fn each_backoff_code_is_waited_out_and_no_less() {
-    for code in 1..=15 {
+    for code in 0..=15 {
         for kind in [0x20, 0x40] {
-            let (mut peer, wait) = (Script::new(), us(5 << code));
+            let (mut peer, wait) = (Script::new(), us(if code == 0 { 0 } else { 5 << code }));
             peer.net.sends(peer.end, 0..1, 8);
             let sent = peer.sent_within(MOMENT);
             let refused_at = peer.net.now();
@@ -81,13 +104,18 @@ fn the_backoff_that_is_asked_for_comes_from_the_profile_or_the_queue_pair() {
 #[test]
 fn a_newer_backoff_replaces_an_older_one() {
     for (first, second) in [(BACKOFF, us(640)), (us(640), BACKOFF)] {
-        let mut peer = Script::new();
-        peer.net.sends(peer.end, 0..2, 8);
-        let sent = peer.sent_within(MOMENT);
-        peer.answer(&sent[0], brnr(first));
-        peer.answer(&sent[1], brnr(second));
-        assert_eq!(peer.frames_within(second - us(100)), []);
-        assert_eq!(peer.frames_within(us(100)), [(2, 0, 0)]);
+        // After a BRNR one packet probes under a new FSN. After an HRNR all keep theirs.
+        for (statuses, again) in [
+            ([first, second].map(brnr), &[(2, 0, 0)][..]),
+            ([first, second].map(hrnr), &[(0, 0, 0), (1, 0, 1)]),
+        ] {
+            let mut peer = Script::new();
+            peer.net.sends(peer.end, 0..2, 8);
+            let sent = peer.sent_within(MOMENT);
+            sent.iter().zip(statuses).for_each(|(packet, status)| peer.answer(packet, status));
+            assert_eq!(peer.frames_within(second - us(100)), []);
+            assert_eq!(peer.frames_within(us(100)), again);
+        }
     }
 }
 

@@ -63,6 +63,20 @@ fn a_bounded_pool_never_deadlocks_under_reordering() {
 }
 
 #[test]
+fn an_overtaken_message_has_a_receive_kept_for_it() {
+    let mut net = Net::new(setup());
+    let (srq, [(a, b), (a1, b1)]) = sharing(&mut net, |_| true);
+    fill(&mut net, srq, 0..2);
+    net.withhold(|meth| meth.tag == Tag(0) && meth.msn == Msn(0));
+    net.sends(a, 0..2, 8);
+    assert_eq!(net.soon(b), []);
+    net.sends(a1, 0..1, 8);
+    assert_eq!((net.soon(b1), net.counts(0).brnr_bits_received), (vec![], 1));
+    net.heal();
+    assert_eq!(net.outcomes(b, 2), [(1, Success), (0, Success)]);
+}
+
+#[test]
 fn private_and_shared_tags_mix_and_writes_draw_nothing() {
     let mut net = Net::new(setup());
     let (srq, [(a, b), (a1, b1)]) = sharing(&mut net, |tag| tag == 1);

@@ -68,6 +68,18 @@ fn every_tag_gets_its_cdmsn() {
 }
 
 #[test]
+fn an_ack_names_the_tag_of_the_latest_packet_even_of_a_duplicate() {
+    let mut peer = Script::new();
+    let write = DataOp::Write(reth(peer.net.region(peer.end, &[0; 4]), 4));
+    // The last is the first again.
+    for (fsn, tag, msn, cdmsn) in [(0, 0, 0, 0), (1, 0, 1, 1), (2, 1, 0, 0), (0, 0, 0, 1)] {
+        let meth = Meth { fsn: Fsn(fsn), tag: Tag(tag), ..place(msn, 0, 0) };
+        let ack = peer.raw(meth, write, b"data").unwrap();
+        assert_eq!((ack.tag, ack.cdmsn), (Tag(tag), Msn(cdmsn)));
+    }
+}
+
+#[test]
 fn field_report_6_a_tag_that_fails_while_its_sender_waits_leaves_the_flows() {
     let (mut net, [(a, b), (a1, b1)]) = tagged(one_quiet_flow());
     net.receives(b, 0..3, MTU);
