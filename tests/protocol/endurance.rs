@@ -11,7 +11,7 @@ use crate::load::{GBPS, fabric, goodputs, stream};
 use crate::scripted::{RTT, Script, start_with};
 
 #[test]
-fn field_report_3_work_fails_when_the_peer_is_gone() {
+fn work_fails_when_the_peer_is_gone() {
     let unit = Duration::from_nanos(4096);
     for (timeout, retry_cnt, expected) in [
         (0, 7, ms(700)),
@@ -78,21 +78,21 @@ fn transfer(setup: Setup, messages: u64) -> Net {
 }
 
 #[test]
-fn field_report_9_the_timestamp_wraps_or_reads_zero() {
+fn a_transfer_goes_on_when_the_timestamp_wraps_or_reads_zero() {
     for nanos in [0, (1 << 32) - 100_000, (1 << 32) - 1, 1 << 32, 7 << 32] {
         transfer(Setup { start: Time::from_nanos(nanos), ..Setup::default() }, 2);
     }
 }
 
 #[test]
-fn field_report_9_the_fsn_wraps() {
+fn a_transfer_goes_on_when_the_fsn_wraps() {
     let mut setup = Setup { mtu: Mtu::Mtu256, ..Setup::default() };
     setup.profile.flows.transmit = 1;
     assert!(transfer(setup, 17).engine(1).stats().counters.packets_received > 1 << 16);
 }
 
 #[test]
-fn field_report_9_packets_from_before_an_fsn_wrap_change_nothing() {
+fn packets_from_before_an_fsn_wrap_change_nothing() {
     let mut s = Script::new(|profile| {
         start_with(profile, 1, 64);
         profile.flows.train = 64;
@@ -110,7 +110,7 @@ fn field_report_9_packets_from_before_an_fsn_wrap_change_nothing() {
 }
 
 #[test]
-fn field_report_10_the_rtt_jumps_a_hundredfold() {
+fn throughput_recovers_after_the_rtt_jumps_a_hundredfold() {
     for algorithm in [Algorithm::Baseline, Algorithm::Delay] {
         let mut net = fabric(2, 1, |profile| {
             (profile.congestion.algorithm, profile.congestion.target_delay) = (algorithm, ms(5));
@@ -128,7 +128,7 @@ fn field_report_10_the_rtt_jumps_a_hundredfold() {
 }
 
 #[test]
-fn field_report_10_a_process_stops_for_a_second() {
+fn throughput_recovers_after_a_process_stops_for_a_second() {
     for host in [0, 1] {
         let mut net = fabric(2, 2, |_| {});
         let (a, b) = stream(&mut net, 0, 1);

@@ -32,7 +32,7 @@ fn flows_take_consecutive_source_ports_and_keep_them() {
 }
 
 #[test]
-fn field_report_2_a_resteered_flow_keeps_its_plane_and_its_acks_follow() {
+fn a_resteered_flow_keeps_its_plane_and_its_acks_follow() {
     // First the data's path is broken, then only that of its acks.
     for broken_host in [0, 1] {
         let mut net = fabric(2, 4, |profile| {
@@ -63,7 +63,7 @@ fn field_report_2_a_resteered_flow_keeps_its_plane_and_its_acks_follow() {
 }
 
 #[test]
-fn field_report_4_traffic_spreads_over_all_flows_at_a_short_rtt() {
+fn traffic_spreads_over_all_flows_at_a_short_rtt() {
     for planes in [1, 2, 8] {
         let mut net = Net::new(Setup { planes, ..Setup::default() });
         net.each_plane(|plane| (plane.delay, plane.gbps) = (us(1), 100.0 / planes as f64));

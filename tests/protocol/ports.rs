@@ -198,7 +198,7 @@ fn each_plane_dies_in_turn_and_heals() {
 }
 
 #[test]
-fn field_report_1_a_lossy_plane_is_avoided_until_it_heals() {
+fn a_lossy_plane_is_avoided_until_it_heals() {
     let mut net = fabric(2, 4, |_| {});
     let (a, b) = stream(&mut net, 0, 1);
     net.run_for(ms(5));

@@ -56,7 +56,7 @@ fn a_cancel_that_finds_nothing_held_is_dropped() {
 }
 
 #[test]
-fn field_report_5_a_cancel_that_overtakes_its_brnr_spares_the_backoff() {
+fn a_cancel_that_overtakes_its_brnr_spares_the_backoff() {
     let mut peer = Script::new();
     peer.net.sends(peer.end, 0..1, 8);
     let sent = peer.sent_within(MOMENT);
@@ -70,7 +70,7 @@ fn field_report_5_a_cancel_that_overtakes_its_brnr_spares_the_backoff() {
 }
 
 #[test]
-fn field_report_5_an_older_cancel_leaves_a_hold_and_an_equal_one_lifts_it() {
+fn an_older_cancel_leaves_a_hold_and_an_equal_one_lifts_it() {
     // The held message has CSN 0, just past the wrap.
     let mut peer = Script::with(one_quiet_flow(), |_, rts| rts.sq_psn = Psn(0xffff_0000));
     peer.net.sends(peer.end, 0..2, 8);

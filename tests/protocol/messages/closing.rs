@@ -8,7 +8,7 @@ fn destroy(net: &mut Net, end: End) {
 }
 
 #[test]
-fn field_report_17_a_receiver_that_leaves_at_once_still_gets_its_ack_through() {
+fn a_receiver_that_leaves_at_once_still_gets_its_ack_through() {
     for ack_is_lost in [false, true] {
         let (mut net, a, b) = pair();
         net.receives(b, 0..1, 8);
@@ -26,7 +26,7 @@ fn field_report_17_a_receiver_that_leaves_at_once_still_gets_its_ack_through() {
 }
 
 #[test]
-fn field_report_17_a_reader_that_leaves_at_once_still_acknowledges_the_response() {
+fn a_reader_that_leaves_at_once_still_acknowledges_the_response() {
     let (mut net, a, b) = pair();
     let at = net.region(b, &[0; 3 * MTU]);
     net.receives(b, 0..1, 0);
@@ -42,7 +42,7 @@ fn field_report_17_a_reader_that_leaves_at_once_still_acknowledges_the_response(
 }
 
 #[test]
-fn field_report_17_lingering_ends_however_long_the_peer_goes_on() {
+fn lingering_ends_however_long_the_peer_goes_on() {
     let (mut net, a, b) = pair();
     net.receives(b, 0..1, 8);
     net.lose(|sent| sent.host == 1);

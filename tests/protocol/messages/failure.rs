@@ -118,7 +118,7 @@ fn a_full_completion_queue_is_reported_once_and_once_for_each_tag() {
 }
 
 #[test]
-fn field_report_8_a_nak_is_not_lost_to_the_acks_that_fall_due_with_it() {
+fn a_nak_is_not_lost_to_the_acks_that_fall_due_with_it() {
     let (mut net, [(a, b), (a1, b1)]) = tagged(one_quiet_flow());
     net.receives(b, 0..1, 4);
     net.receives(b1, 0..2, 8);

@@ -55,7 +55,7 @@ fn the_psn_sets_the_first_msn_and_csn_for_the_queue_pair_or_for_one_tag() {
 }
 
 #[test]
-fn field_report_9_msn_and_csn_wrap_under_loss_and_refusal() {
+fn msn_and_csn_wrap_under_loss_and_refusal() {
     let mut net = rough(setup());
     let first = Psn(0xffe0_ffc0);
     let [(a, b)] =
@@ -77,7 +77,7 @@ fn field_report_9_msn_and_csn_wrap_under_loss_and_refusal() {
 }
 
 #[test]
-fn field_report_9_seventy_thousand_messages_wait_on_one_tag() {
+fn more_messages_than_msns_can_wait_on_one_tag() {
     const COUNT: u64 = 70_000;
     let mut net = Net::new(setup());
     let (a, b) = net.connect(0, 1);
@@ -124,7 +124,7 @@ fn no_packet_is_sent_that_could_not_be_sent_again() {
 }
 
 #[test]
-fn field_report_19_junk_in_unused_fields_changes_nothing() {
+fn junk_in_unused_fields_changes_nothing() {
     let mut peer = Script::new();
     let at = peer.net.region(peer.end, &[0; 16]);
     peer.net.receives(peer.end, 0..1, 8);

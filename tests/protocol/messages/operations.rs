@@ -20,7 +20,7 @@ fn at_each_size(test: impl Fn(&mut Net, End, End, &[u8])) {
 }
 
 #[test]
-fn field_report_15_sends_of_each_size_report_their_length() {
+fn sends_of_each_size_report_their_length() {
     at_each_size(|net, a, b, data| {
         for (imm, spare) in [(None, 0), (None, 1), (None, 3 * MTU), (Some(7), 0), (Some(0), MTU)] {
             net.post_recv(b, RecvWr::new(1, vec![0xee; data.len() + spare]));
@@ -35,7 +35,7 @@ fn field_report_15_sends_of_each_size_report_their_length() {
 }
 
 #[test]
-fn field_report_15_writes_of_each_size_touch_only_their_range() {
+fn writes_of_each_size_touch_only_their_range() {
     at_each_size(|net, a, b, data| {
         let expected = [&[0xee; 3], data, &[0xee; 5]].concat();
         let [plain, noted] = [(); 2].map(|()| net.region(b, &vec![0xee; expected.len()]));
@@ -52,7 +52,7 @@ fn field_report_15_writes_of_each_size_touch_only_their_range() {
 }
 
 #[test]
-fn field_report_15_reads_of_each_size_fetch_their_range() {
+fn reads_of_each_size_fetch_their_range() {
     at_each_size(|net, a, b, data| {
         let source = net.region(b, &[&[0xee; 3], data, &[0xee; 5]].concat()).offset(3);
         net.post_recv(b, RecvWr::empty(3));
@@ -69,7 +69,7 @@ fn field_report_15_reads_of_each_size_fetch_their_range() {
 }
 
 #[test]
-fn field_report_15_an_empty_write_takes_a_receive_only_with_an_immediate() {
+fn an_empty_write_takes_a_receive_only_with_an_immediate() {
     let (mut net, a, b) = pair();
     let nowhere = RemoteAddr { addr: 0, rkey: Key(0) };
     net.receives(b, 0..2, 0);

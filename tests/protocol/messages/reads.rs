@@ -16,7 +16,7 @@ fn atomics_return_the_old_value_and_wrap() {
 }
 
 #[test]
-fn field_report_12_four_clients_add_to_one_counter_exactly() {
+fn four_clients_add_to_one_counter_exactly() {
     const EACH: u64 = 300;
     let mut net = rough(Setup { hosts: 5, ..setup() });
     net.each_plane(|plane| (plane.loss, plane.duplicate) = (0.1, 0.2));
@@ -43,7 +43,7 @@ fn field_report_12_four_clients_add_to_one_counter_exactly() {
 }
 
 #[test]
-fn field_report_7_a_response_that_overtakes_the_ack_completes_once() {
+fn a_response_that_overtakes_the_ack_completes_once() {
     let (mut net, a, b) = pair();
     let at = net.region(b, &[0; 8]);
     net.lose(|sent| sent.host == 1 && sent.ack().is_some());

@@ -228,7 +228,7 @@ fn rnr_retry_counts_the_probes_before_a_send_fails() {
 }
 
 #[test]
-fn field_report_16_a_receiver_that_posts_nothing_for_long_costs_one_packet_a_backoff() {
+fn a_receiver_that_posts_nothing_for_long_costs_one_packet_a_backoff() {
     let (mut net, a, b) = pair();
     net.sends(a, 0..3, 100 * MTU);
     net.run_for(MOMENT);
@@ -246,7 +246,7 @@ fn field_report_16_a_receiver_that_posts_nothing_for_long_costs_one_packet_a_bac
 }
 
 #[test]
-fn field_report_16_a_slow_receiver_sets_the_pace_without_a_storm() {
+fn a_slow_receiver_sets_the_pace_without_a_storm() {
     let (mut net, a, b) = pair();
     net.sends(a, 0..200, 20 * MTU);
     for id in 0..200 {

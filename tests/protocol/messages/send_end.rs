@@ -49,7 +49,7 @@ fn without_send_last_a_send_that_runs_past_a_full_receive_still_fails_both_ends(
 }
 
 #[test]
-fn field_report_11_a_send_longer_than_its_receive_fails_unless_the_excess_could_be_padding() {
+fn a_send_longer_than_its_receive_fails_unless_the_excess_could_be_padding() {
     let fits = [(8, 7), (8, 5), (2 * MTU, 2 * MTU - 3)];
     let too_long =
         [(8, 4), (7, 6), (1, 0), (MTU + 1, MTU), (2 * MTU, MTU), (2 * MTU, MTU - 1), (9 * MTU, 4)];

@@ -80,7 +80,7 @@ fn an_ack_names_the_tag_of_the_latest_packet_even_of_a_duplicate() {
 }
 
 #[test]
-fn field_report_6_a_tag_that_fails_while_its_sender_waits_leaves_the_flows() {
+fn a_tag_that_fails_while_its_sender_waits_leaves_the_flows() {
     let (mut net, [(a, b), (a1, b1)]) = tagged(one_quiet_flow());
     net.receives(b, 0..3, MTU);
     net.sends(a, 0..3, 20 * MTU);
