@@ -1,15 +1,18 @@
-//! Each limit of `docs/limits.md` can be reached, and one more is refused with a sentence.
+//! Each limit of `docs/limits.md` can be reached. One more is refused with a sentence, waits, or
+//! is counted.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
 use metaroce::proto::limits::*;
 use metaroce::proto::{
-    Access, EchoRequest, Engine, EngineConfig, Error, LengthOnly, RecvWr, SendWr, SgList, TagAttr,
-    Transition, WcStatus,
+    Access, Addressing, EchoRequest, Engine, EngineConfig, Error, Event, LengthOnly, RecvWr,
+    RemoteAddr, SendWr, SgList, TagAttr, Transition, WcStatus,
 };
-use metaroce::wire::{Mtu, Tag};
-use metaroce_tests::{Net, Setup, ms};
+use metaroce::wire::{FlowId, Header, Mtu, QpNum, Tag};
+use metaroce_tests::{Action, End, Net, Setup, ms};
+
+use crate::scripted::{PEER, Script};
 
 /// Holds `attempt` to `limit`.
 #[track_caller]
@@ -120,6 +123,74 @@ fn forty_thousand_connections_each_carry_a_message_and_stay_alive() {
         assert_eq!(net.poll(b).unwrap().data(), Some(&b.qp.0.to_be_bytes()[..]));
     }
     assert_eq!([net.events(0).len(), net.events(1).len()], [0, 0]);
+}
+
+#[test]
+fn an_address_has_128_devices_which_their_queue_pair_numbers_tell_apart() {
+    let addressing = Addressing::default();
+    assert_eq!(addressing.ports().len(), 128);
+    for port in addressing.ports() {
+        let numbers = addressing.qp_numbers(port);
+        assert!(numbers.len() >= MAX_QPS && numbers.end < 1 << 24, "{numbers:?}");
+        let ends = [numbers.start, numbers.end - 1];
+        assert_eq!(ends.map(|number| addressing.port_of(QpNum(number))), [port; 2]);
+    }
+}
+
+#[test]
+fn messages_and_reads_beyond_their_limits_wait_and_then_go() {
+    type Request = fn(u64, RemoteAddr) -> SendWr;
+    let read: Request = |id, at| SendWr::read(id, vec![0; 4], at);
+    let write: Request = |id, at| SendWr::write(id, b"data", at);
+    for (request, limit) in [(write, MESSAGE_WINDOW.into()), (read, 128)] {
+        let mut net = Net::new(Setup::default());
+        let (a, b) = net.connect(0, 1);
+        let at = net.region(b, b"data");
+        // No response arrives, so the read that comes first stays under way.
+        net.filter(|sent| match sent.data() {
+            Some(_) if sent.host == 1 => Action::Drop,
+            _ => Action::Pass,
+        });
+        net.post_send(a, read(0, at));
+        (1..limit + 10).for_each(|id| net.post_send(a, request(id, at)));
+        net.run_for(ms(100));
+        assert_eq!(net.stats(b).counters.packets_received, limit);
+        net.filter(|_| Action::Pass);
+        (0..limit + 10).for_each(|id| assert_eq!(net.wait(a).ok().unwrap().wr_id, id));
+    }
+}
+
+#[test]
+fn events_beyond_the_limit_are_counted_and_the_oldest_are_kept() {
+    let mut net = Net::new(Setup { planes: 2, ..Setup::default() });
+    (0..MAX_EVENTS).for_each(|count| net.engine(0).set_link(0, count % 2 == 1));
+    assert_eq!(net.engine(0).stats().counters.events_lost, 0);
+    net.engine(0).set_link(1, false);
+    assert_eq!(net.engine(0).stats().counters.events_lost, 1);
+    assert!(net.events(0) == [Event::PortErr(0), Event::PortActive(0)].repeat(MAX_EVENTS / 2));
+    net.engine(0).set_link(1, true);
+    assert_eq!(net.events(0), [Event::PortActive(1)]);
+}
+
+#[test]
+fn answers_beyond_the_limit_are_counted_and_another_queue_pair_still_has_four() {
+    const ASKED: usize = 5000;
+    let mut s = Script::new(|_| {});
+    let other = s.net.create_qp(0, |_| {});
+    s.net.bring_up(other, End { host: 1, qp: PEER, ..other }, |_, _| {});
+    // A packet on a flow that is not supported draws a NAK.
+    let stray = Header { flow: FlowId(300), ..s.packet(0, |data| data.meth.ack_request = true) };
+    // The second time shows that sending them made room.
+    for round in 1..=2 {
+        let qps = [s.end.qp, other.qp];
+        for dst_qp in qps {
+            (0..ASKED).for_each(|_| s.arrive(&Header { dst_qp, ..stray }, &[], false));
+        }
+        let sent = s.sent();
+        let naks = qps.map(|qp| sent.iter().filter(|sent| sent.header.src_qp == qp).count());
+        assert_eq!(naks, [4096, 4]);
+        assert_eq!(s.counters().replies_suppressed as usize, round * (2 * ASKED - sent.len()));
+    }
 }
 
 #[test]
