@@ -11,6 +11,7 @@
 
 mod coverage;
 mod generate;
+mod laps;
 mod model;
 mod plan;
 mod program;

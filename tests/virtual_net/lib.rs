@@ -16,6 +16,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod digest;
 mod net;
 mod packet;
 mod plane;
@@ -24,7 +25,7 @@ mod verbs;
 use std::time::Duration;
 
 pub use net::{Net, Setup};
-pub use packet::{Action, Sent};
+pub use packet::{Action, Held, Sent};
 pub use plane::Plane;
 pub use verbs::End;
 

@@ -12,9 +12,10 @@ use metaroce::proto::{Arrival, Engine, EngineConfig, Time};
 use metaroce::wire::{self, DEFAULT_UDP_PORT, Header, Mtu};
 use metaroce_check::{Checker, Observed, Options};
 
+use crate::digest::Digest;
 use crate::packet::Collector;
 use crate::plane::Link;
-use crate::{Action, Plane, Sent};
+use crate::{Action, Held, Plane, Sent};
 
 const FIRST_SOURCE_PORT: u16 = 49152;
 /// Steps at one instant after which the engines are taken to be spinning.
@@ -81,10 +82,13 @@ pub struct Net {
     pub checker: Option<Checker>,
     /// Every packet sent since [`record`](Self::record).
     pub log: Vec<Sent>,
+    /// The packets that the filter has kept, oldest first.
+    pub held: Vec<Held>,
     pub(crate) engines: Vec<Engine>,
     now: Time,
     rng: Rng,
     recording: bool,
+    digest: Digest,
     filter: Option<Filter>,
     /// For each host, until when its process does not run.
     stopped_until: Vec<Time>,
@@ -122,10 +126,12 @@ impl Net {
             planes: vec![Plane::default(); setup.planes],
             checker: Some(Checker::new(Options { complete: true, hosts, ..Options::default() })),
             log: Vec::new(),
+            held: Vec::new(),
             engines,
             now: setup.start,
             rng,
             recording: false,
+            digest: Digest::default(),
             filter: None,
             stopped_until: vec![Time::ZERO; setup.hosts],
             links: vec![vec![Link::default(); setup.planes]; setup.hosts],
@@ -182,6 +188,19 @@ impl Net {
     pub fn inject_bytes(&mut self, from: usize, to: usize, datagram: &[u8]) {
         let from = SocketAddr::new(Self::addr(from, 0).ip(), FIRST_SOURCE_PORT);
         self.engines[to].handle_datagram(self.now, &Arrival::new(0, from, false), datagram);
+    }
+
+    /// Hands a packet that was held to the host that it was for, at once.
+    pub fn release(&mut self, Held { sent, bytes }: &Held) {
+        let (host, port) = Self::place(sent.route.to).expect("a host has that address");
+        self.engines[host].handle_datagram(self.now, &Arrival::new(port, sent.from, false), bytes);
+    }
+
+    /// The host and the plane that `addr` stands for.
+    fn place(addr: SocketAddr) -> Option<(usize, u8)> {
+        let IpAddr::V4(addr) = addr.ip() else { return None };
+        let [_, plane, _, host] = addr.octets();
+        Some((usize::from(host).checked_sub(1)?, plane))
     }
 
     /// Lets `span` pass.
@@ -302,20 +321,23 @@ impl Net {
             checker.observe(Observed { ecn: Some(sent.route.tos & 0b11), ..seen });
             assert_eq!(checker.violations(), 0, "{sent:?}\n{}", checker.report());
         }
+        self.digest.add(&sent, &bytes);
         let action = self.filter.as_mut().map_or(Action::Pass, |filter| filter(&sent));
         let Sent { host, from, route, .. } = sent;
+        if matches!(action, Action::Copy | Action::Hold) {
+            self.held.push(Held { sent: sent.clone(), bytes: bytes.clone() });
+        }
         if self.recording {
             self.log.push(sent);
         }
         // A packet travels on its sender's plane and arrives at the port that it is addressed to.
-        let IpAddr::V4(to) = route.to.ip() else { return };
-        let [_, port, _, to] = to.octets();
+        let Some((to, port)) = Self::place(route.to) else { return };
         let (plane, rng) = (&self.planes[usize::from(route.port)], &mut self.rng);
         let at =
             plane.uplink(&mut self.links[host][usize::from(route.port)], self.now, bytes.len());
-        if action == Action::Drop
+        if matches!(action, Action::Drop | Action::Hold)
             || rng.f64() < plane.loss
-            || !(1..=self.setup.hosts).contains(&to.into())
+            || to >= self.setup.hosts
         {
             return;
         }
@@ -334,13 +356,8 @@ impl Net {
         } else {
             by_chance(plane.duplicate)
         };
-        let packet = InTransit {
-            to: usize::from(to) - 1,
-            arrival,
-            ect,
-            extra_delay: Some(delay.unwrap_or_default()),
-            bytes,
-        };
+        let packet =
+            InTransit { to, arrival, ect, extra_delay: Some(delay.unwrap_or_default()), bytes };
         let copy = copy.map(|delay| InTransit { extra_delay: Some(delay), ..packet.clone() });
         [packet].into_iter().chain(copy).for_each(|packet| self.enter(at, packet));
     }

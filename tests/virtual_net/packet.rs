@@ -57,6 +57,18 @@ pub enum Action {
     Delay(Duration),
     /// Delivers it, and a copy this much later.
     Duplicate(Duration),
+    /// Delivers it, and puts a copy in [`Net::held`](crate::Net::held).
+    Copy,
+    /// Puts it in [`Net::held`](crate::Net::held) instead of delivering it.
+    Hold,
+}
+
+/// A packet that stays in the network until the test [releases](crate::Net::release) it.
+#[derive(Clone, Debug)]
+pub struct Held {
+    /// How it was sent.
+    pub sent: Sent,
+    pub(crate) bytes: Vec<u8>,
 }
 
 /// An encoded packet, with its header and payload length.

@@ -164,6 +164,8 @@ counters! {
     dropped_duplicate,
     /// Data packets beyond the receive window.
     dropped_out_of_window,
+    /// Data packets from an earlier trip round the FSNs, or an earlier life of the queue pair.
+    dropped_stale,
     /// Writes of no bytes, which the wire forbids.
     dropped_zero_length,
     /// Responses that match no request.
@@ -176,7 +178,9 @@ counters! {
     dropped_ack_max_unsent,
     /// Acks whose Max FSN is before their Cumulative FSN.
     dropped_ack_inverted,
-    /// Acks older than MaxAckAge.
+    /// NAKs whose FSN, tag and MSN are not those of one packet.
+    dropped_nak_unmatched,
+    /// Acks older than MaxAckAge, or than all the packets that they could answer.
     dropped_ack_too_old,
     /// Unreliable datagrams with another Q_Key than their queue pair's.
     dropped_datagram_bad_qkey,

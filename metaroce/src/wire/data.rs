@@ -49,6 +49,12 @@ impl Meth {
     pub const fn pad_for(len: usize) -> u8 {
         (len.wrapping_neg() % 4) as u8
     }
+
+    /// The header at the start of `payload`, if `opcode` is reserved for an atomic (table 8.1).
+    pub(crate) fn of_reserved(opcode: u8, payload: &[u8]) -> Option<Self> {
+        let raw = Reader(payload).take::<RawMeth>().ok();
+        raw.filter(|_| matches!(opcode, 0xd3 | 0xd6 | 0xd7)).map(Self::from)
+    }
 }
 
 /// The remote memory of a whole read or write (8.3).

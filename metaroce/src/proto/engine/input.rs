@@ -6,7 +6,7 @@ use super::Engine;
 use crate::proto::limits::MAX_ECHO_PAYLOAD;
 use crate::proto::qp::nak;
 use crate::proto::{Arrival, QpState, Time};
-use crate::wire::{self, AckStatus, Backoff, Body, ControlKind, Header, NakCode, Packet};
+use crate::wire::{self, AckStatus, Backoff, Body, ControlKind, Header, Meth, NakCode, Packet};
 
 impl Engine {
     /// Takes one UDP payload. Whatever is wrong with it is counted and changes nothing else.
@@ -35,12 +35,15 @@ impl Engine {
                     qp.on_echo_request(host, arrival, header, packet.payload)
                 }
                 ControlKind::EchoResponse(echo) => {
-                    qp.on_echo_response(host, arrival, echo, control.timestamp)
+                    qp.on_echo_response(host, arrival, echo, control)
                 }
                 _ => qp.counters.dropped_control += 1,
             },
             Body::Datagram(datagram) => self.handle_ud(arrival, packet, datagram),
-            Body::Undefined(_) => qp.on_undefined(host, arrival, header.flow),
+            Body::Undefined(opcode) => {
+                let meth = Meth::of_reserved(*opcode, packet.payload);
+                qp.on_undefined(host, arrival, header.flow, meth)
+            }
         }
         self.settle();
     }

@@ -1,10 +1,12 @@
 //! Reliability, one flow at a time (chapter 4). Nothing here knows what a packet carries.
 
+mod freshness;
 mod rtt;
 mod rx;
 mod timer;
 mod tx;
 
+pub(crate) use freshness::Freshness;
 pub(crate) use rtt::Rtt;
 pub(crate) use rx::{RxWindow, Screening};
 pub(crate) use timer::{Expiry, FlowTimer};

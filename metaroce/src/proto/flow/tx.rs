@@ -5,9 +5,6 @@ use std::collections::VecDeque;
 use crate::proto::Time;
 use crate::wire::{Ack, Bits256, Fsn};
 
-/// FSNs between two readings of the clock that guard against wrap: a quarter of half the space.
-const CHECKPOINT_STRIDE: u16 = 8192;
-
 /// Why a packet is to be sent again under the same FSN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
@@ -51,6 +48,7 @@ struct Slot<F> {
     state: State,
     /// Whether it was retransmitted, which puts it behind the spec's snd.cur.
     resent: bool,
+    first_sent_at: Time,
     sent_at: Time,
 }
 
@@ -74,12 +72,13 @@ pub(crate) struct TxWindow<F> {
     recovery: Option<TimeoutRecovery>,
     /// The start of the receiver's window, which lags `una` after a refusal.
     peer_next: Fsn,
-    /// When the FSN last crossed a multiple of the stride, and the time before that.
-    checkpoints: [Time; 2],
+    /// Whether an ack for earlier packets with the same FSNs may still be in the network.
+    guarding: bool,
 }
 
 impl<F: Copy> TxWindow<F> {
-    pub(crate) fn new(first: Fsn) -> Self {
+    /// `reused` says that an earlier life of the queue pair had the same peer.
+    pub(crate) fn new(first: Fsn, reused: bool) -> Self {
         Self {
             una: first,
             slots: VecDeque::new(),
@@ -88,7 +87,7 @@ impl<F: Copy> TxWindow<F> {
             first_lost: 0,
             recovery: None,
             peer_next: first,
-            checkpoints: [Time::ZERO; 2],
+            guarding: reused,
         }
     }
 
@@ -130,10 +129,15 @@ impl<F: Copy> TxWindow<F> {
 
     /// Gives `frame` the next FSN.
     pub(crate) fn push(&mut self, frame: F, now: Time) {
-        if self.next().0.is_multiple_of(CHECKPOINT_STRIDE) {
-            self.checkpoints = [now, self.checkpoints[0]];
-        }
-        self.slots.push_back(Slot { frame, state: State::InFlight, resent: false, sent_at: now });
+        self.guarding |= self.next().before(Fsn(0));
+        let state = State::InFlight;
+        self.slots.push_back(Slot {
+            frame,
+            state,
+            resent: false,
+            first_sent_at: now,
+            sent_at: now,
+        });
         self.in_flight += 1;
     }
 
@@ -153,8 +157,8 @@ impl<F: Copy> TxWindow<F> {
             Err(Discard::Inverted)
         } else if usize::from(ack.max.since(self.una)) >= self.slots.len() {
             Err(Discard::Stale)
-        } else if echoed < self.checkpoints[1] {
-            // So many FSNs were used since that the ack's own could have come round again.
+        } else if self.guarding && echoed < self.slots[0].first_sent_at {
+            // It answers none of the packets that now have its FSNs.
             Err(Discard::TooOld)
         } else {
             Ok(())

@@ -17,13 +17,26 @@ pub(crate) struct Frame {
     /// The message's place in its queue. Unlike an MSN it never wraps.
     pub serial: u64,
     pub posn: Posn,
-    /// Whether it was sent without knowing that the peer has room for its message.
-    pub speculative: bool,
+    pub room: Room,
+}
+
+/// What was known, when a packet was sent, of the peer's room for its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Room {
+    Unknown,
+    /// An RNR-Cancel said that its receive is posted.
+    Promised,
+    /// Part of it was acknowledged, or it is a response. It must not be refused (4.10.2).
+    Taken,
 }
 
 impl Frame {
     pub(crate) fn is_request(&self) -> bool {
         self.stream == Stream::Request
+    }
+
+    pub(crate) fn is_speculative(&self) -> bool {
+        self.room == Room::Unknown
     }
 
     /// The frame that comes `packets` later in the same message.

@@ -17,7 +17,7 @@ mod tags;
 mod tail;
 
 pub use cq::CqId;
-pub(crate) use frame::{Description, Frame, Origin, Run, Stream, Verdict};
+pub(crate) use frame::{Description, Frame, Origin, Room, Run, Stream, Verdict};
 pub(crate) use receive_queue::Receive;
 pub use srq::SrqId;
 pub(crate) use stores::{Owner, Stores, Terms};

@@ -1,10 +1,13 @@
 //! The answers to a peer's reads and atomics.
 
+use std::time::Duration;
+
 use super::outbox::Outbox;
-use super::{Description, Frame, Origin, Stream};
-use crate::proto::Payload;
+use super::{Description, Frame, Origin, Room, Stream};
 use crate::proto::memory::{Extent, Regions};
-use crate::wire::{Csn, DataOp, Mtu};
+use crate::proto::time::doubled;
+use crate::proto::{Payload, Time};
+use crate::wire::{Backoff, Csn, DataOp, Mtu};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Answer {
@@ -38,42 +41,47 @@ impl Response {
 }
 
 #[derive(Debug)]
-pub(super) struct Responses(Outbox<Response>);
+pub(super) struct Responses {
+    outbox: Outbox<Response>,
+    /// Until when a refusal holds them all, and how many holds there were since any was taken.
+    held_until: Option<Time>,
+    holds: u32,
+}
 
 impl Responses {
     pub(super) fn new() -> Self {
-        Self(Outbox::new())
+        Self { outbox: Outbox::new(), held_until: None, holds: 0 }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.0.len()
+        self.outbox.len()
     }
 
     pub(super) fn unsent(&self) -> u64 {
-        self.0.unsent()
+        self.outbox.unsent()
     }
 
     pub(super) fn push(&mut self, response: Response, mtu: Mtu) {
-        self.0.push(response, mtu.packets(response.len()));
+        self.outbox.push(response, mtu.packets(response.len()));
     }
 
     pub(super) fn peek(&self) -> Option<Frame> {
-        let (serial, posn) = self.0.peek()?;
-        let tag = self.0.get(serial)?.message.request.tag;
-        Some(Frame { tag, stream: Stream::Response, serial, posn, speculative: false })
+        let (serial, posn) = self.outbox.peek().filter(|_| self.held_until.is_none())?;
+        let tag = self.outbox.get(serial)?.message.request.tag;
+        Some(Frame { tag, stream: Stream::Response, serial, posn, room: Room::Taken })
     }
 
     pub(super) fn alike(&self) -> u32 {
-        self.0.alike()
+        self.outbox.alike()
     }
 
     pub(super) fn take(&mut self, count: u32) {
-        self.0.take(count);
-        self.0.skip(|_, _| true);
+        self.outbox.take(count);
+        self.outbox.skip(|_, _| true);
     }
 
     pub(super) fn describe(&self, frame: Frame, mtu: Mtu) -> Option<Description> {
-        let response = &self.0.get(frame.serial)?.message;
+        let response = &self.outbox.get(frame.serial)?.message;
         let op = match response.answer {
             Answer::Read(_) => DataOp::ReadResponse,
             Answer::Atomic(value) => DataOp::AtomicAck(value),
@@ -94,7 +102,7 @@ impl Responses {
         mtu: Mtu,
         regions: &'a Regions,
     ) -> Option<Payload<'a>> {
-        let response = &self.0.get(frame.serial)?.message;
+        let response = &self.outbox.get(frame.serial)?.message;
         let Some(extent) = response.extent() else {
             return Some(Payload::EMPTY);
         };
@@ -104,13 +112,14 @@ impl Responses {
 
     /// Whether packets of this response are still of any use.
     pub(super) fn is_open(&self, serial: u64) -> bool {
-        self.0.get(serial).is_some_and(|entry| !entry.is_acked())
+        self.outbox.get(serial).is_some_and(|entry| !entry.is_acked())
     }
 
     /// Counts an acknowledged frame, and returns its response if that was the last.
     pub(super) fn on_delivered(&mut self, frame: Frame, regions: &mut Regions) -> Option<Response> {
-        let entry = self.0.get_mut(frame.serial).filter(|entry| !entry.is_acked())?;
+        let entry = self.outbox.get_mut(frame.serial).filter(|entry| !entry.is_acked())?;
         entry.acked += 1;
+        self.holds = 0;
         let response = entry.is_acked().then_some(entry.message)?;
         self.close(&response, regions);
         Some(response)
@@ -118,15 +127,33 @@ impl Responses {
 
     pub(super) fn on_withdrawn(&mut self, frame: Frame) {
         if self.is_open(frame.serial) {
-            self.0.requeue(frame.serial, frame.posn);
+            self.outbox.requeue(frame.serial, frame.posn);
         }
+    }
+
+    /// The peer has room for what it asked for, so a refusal is its fault. Still it must be paced.
+    pub(super) fn on_refused(&mut self, frame: Frame, backoff: Backoff, now: Time) {
+        self.on_withdrawn(frame);
+        if self.held_until.is_none() {
+            let wait = backoff.duration().max(Duration::from_micros(10));
+            self.held_until = Some(now + doubled(wait, self.holds, Backoff::MAX.duration()));
+            self.holds = self.holds.saturating_add(1);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Time> {
+        self.held_until
+    }
+
+    pub(super) fn on_timer(&mut self, now: Time) {
+        self.held_until.take_if(|until| *until <= now);
     }
 
     /// Gives a response up, if it is still open.
     pub(super) fn cancel(&mut self, serial: u64, regions: &mut Regions) -> Option<Response> {
-        let response = self.0.get(serial).filter(|entry| !entry.is_acked())?.message;
-        self.0.cancel(serial);
-        self.0.skip(|_, _| true);
+        let response = self.outbox.get(serial).filter(|entry| !entry.is_acked())?.message;
+        self.outbox.cancel(serial);
+        self.outbox.skip(|_, _| true);
         self.close(&response, regions);
         Some(response)
     }
@@ -134,7 +161,7 @@ impl Responses {
     /// Gives up all responses, and says whether any was open.
     pub(super) fn cancel_all(&mut self, regions: &mut Regions) -> bool {
         let any = self.len() > 0;
-        let open = self.0.drain().filter(|(_, entry)| !entry.is_acked());
+        let open = self.outbox.drain().filter(|(_, entry)| !entry.is_acked());
         open.filter_map(|(_, entry)| entry.message.extent())
             .for_each(|extent| regions.unpin(extent));
         any
@@ -144,8 +171,8 @@ impl Responses {
         if let Some(extent) = response.extent() {
             regions.unpin(extent);
         }
-        while self.0.get(self.0.head()).is_some_and(|entry| entry.is_acked()) {
-            self.0.pop();
+        while self.outbox.get(self.outbox.head()).is_some_and(|entry| entry.is_acked()) {
+            self.outbox.pop();
         }
     }
 }

@@ -5,12 +5,16 @@ use std::time::Duration;
 use super::outbox::{Entry, Outbox};
 use super::request::{ATOMIC_LEN, Request};
 use super::rnr_gate::RnrGate;
-use super::{Description, Frame, Owner, Stores, Stream, Terms, Verdict};
+use super::{Description, Frame, Owner, Room, Stores, Stream, Terms, Verdict};
 use crate::proto::limits::{self, MESSAGE_WINDOW};
 use crate::proto::memory::{Denied, Regions};
 use crate::proto::time::doubled;
 use crate::proto::{Access, Error, Payload, PostError, Psn, SendFlags, SendWr, Time, WcStatus};
 use crate::wire::{Backoff, Csn, Data, Msn, Mtu};
+
+/// How often the rest of a message is offered to a peer that took part of it and then, against
+/// 4.10.2, refuses. With the longest backoffs that is about the default timeout.
+const MAX_BREACHES: u8 = 32;
 
 /// The earliest request that is known to fail. Earlier ones are seen through first, so that
 /// completions keep their order and the error is reported before the flushes that it causes.
@@ -115,8 +119,8 @@ impl SendQueue {
         let (serial, posn) = self.outbox.peek()?;
         let entry = self.outbox.get(serial)?;
         let request = &entry.message;
-        let speculative = !self.is_admitted(entry);
-        if self.is_doomed(serial) || !self.gate.admits(serial, speculative) {
+        let room = self.room(entry);
+        if self.is_doomed(serial) || !self.gate.admits(serial, room == Room::Unknown) {
             return None;
         }
         if entry.sent == 0 {
@@ -129,17 +133,26 @@ impl SendQueue {
                 return None;
             }
         }
-        Some(Frame { tag: self.owner.tag, stream: Stream::Request, serial, posn, speculative })
+        Some(Frame { tag: self.owner.tag, stream: Stream::Request, serial, posn, room })
     }
 
-    /// Whether the peer is known to have room for the message.
-    fn is_admitted(&self, entry: &Entry<Request>) -> bool {
-        entry.acked > 0 || self.gate.has_credit(entry.message.receive)
+    fn room(&self, entry: &Entry<Request>) -> Room {
+        if entry.acked > 0 {
+            Room::Taken
+        } else if self.gate.has_credit(entry.message.receive) {
+            Room::Promised
+        } else {
+            Room::Unknown
+        }
     }
 
     /// How many packets may go like the `frame` that [`peek`](Self::peek) gave.
     pub(super) fn alike(&self, frame: Frame) -> u32 {
-        self.outbox.alike().min(if frame.speculative { self.gate.risk_left() } else { u32::MAX })
+        self.outbox.alike().min(if frame.is_speculative() {
+            self.gate.risk_left()
+        } else {
+            u32::MAX
+        })
     }
 
     /// Takes `count` of the packets that are [`alike`](Self::alike).
@@ -150,7 +163,7 @@ impl SendQueue {
             self.fetches += u16::from(request.wr.opcode.fetches());
             self.receives_started += u64::from(request.receive.is_some());
         }
-        if frame.speculative {
+        if frame.is_speculative() {
             self.gate.risk(count);
         }
         self.outbox.take(count);
@@ -187,7 +200,7 @@ impl SendQueue {
 
     #[inline]
     pub(super) fn on_delivered(&mut self, frame: Frame, stores: &mut Stores) {
-        if frame.speculative {
+        if frame.is_speculative() {
             self.gate.settle_risk(true);
         }
         // Once any packet of the held message is taken, waiting serves no purpose (4.10.2).
@@ -196,6 +209,7 @@ impl SendQueue {
         }
         if let Some(entry) = self.outbox.get_mut(frame.serial) {
             entry.acked += 1;
+            entry.message.rnr_retries = 0;
             if entry.is_acked() {
                 self.finish(frame.serial, stores);
             }
@@ -204,7 +218,7 @@ impl SendQueue {
 
     /// A flow has let go of a frame that was not delivered.
     pub(super) fn on_withdrawn(&mut self, frame: Frame) {
-        if frame.speculative {
+        if frame.is_speculative() {
             self.gate.settle_risk(false);
         }
         if !self.is_doomed(frame.serial) && self.outbox.get(frame.serial).is_some() {
@@ -216,11 +230,12 @@ impl SendQueue {
         self.on_withdrawn(frame);
         let Some(entry) = self.outbox.get(frame.serial) else { return };
         // An ack or an RNR-Cancel may have overtaken the refusal, which is then old news.
-        if entry.acked > 0 || frame.speculative && self.is_admitted(entry) {
+        if self.room(entry) > frame.room {
             return;
         }
         let (receive, retries) = (entry.message.receive, entry.message.rnr_retries);
-        if terms.rnr_retry.is_some_and(|limit| retries >= limit.into()) {
+        let limit = terms.rnr_retry.or((frame.room == Room::Taken).then_some(MAX_BREACHES));
+        if limit.is_some_and(|limit| retries >= limit.into()) {
             return self.doom(frame.serial, WcStatus::RnrRetryExcErr);
         }
         let doublings = if terms.exponential_rnr { retries } else { 0 };
@@ -233,8 +248,12 @@ impl SendQueue {
         let ahead = (posted + 1).offset_from(self.first.csn() + self.receives_started as u16);
         self.gate.grant(self.receives_started.saturating_add_signed(ahead.into()));
         let held = self.gate.held_from().and_then(|serial| self.outbox.get(serial));
-        let ends =
-            held.is_some_and(|entry| entry.message.receive.is_none() || self.is_admitted(entry));
+        // One that is refused after part was taken sits out its backoff, so that its retries count.
+        let ends = held.is_some_and(|entry| match self.room(entry) {
+            Room::Unknown => entry.message.receive.is_none(),
+            Room::Promised => true,
+            Room::Taken => false,
+        });
         if ends {
             self.gate.lift();
         }
@@ -242,7 +261,7 @@ impl SendQueue {
     }
 
     /// The serial of the started read or atomic with this MSN, if it is not fully answered.
-    pub(crate) fn awaiting(&self, msn: Msn) -> Option<u64> {
+    fn awaiting(&self, msn: Msn) -> Option<u64> {
         let oldest = self.outbox.get(self.outbox.head())?.message.number;
         let number = oldest + u64::from(msn.since(self.first.msn() + oldest as u16));
         let serial =
@@ -250,6 +269,15 @@ impl SendQueue {
         let entry = self.outbox.get(serial)?;
         (entry.message.number == number && entry.sent > 0 && entry.message.awaited > 0)
             .then_some(serial)
+    }
+
+    /// Fails the read or atomic `msn`, unless the NAK `echoed` a packet from before it was sent.
+    /// Says whether it did.
+    pub(crate) fn on_late_nak(&mut self, msn: Msn, echoed: Time, status: WcStatus) -> bool {
+        let was_sent = |&serial: &u64| {
+            self.outbox.get(serial).is_some_and(|entry| entry.message.started <= Some(echoed))
+        };
+        self.awaiting(msn).filter(was_sent).map(|serial| self.doom(serial, status)).is_some()
     }
 
     pub(super) fn on_response(

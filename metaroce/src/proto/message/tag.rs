@@ -195,7 +195,7 @@ impl TagQueues {
     pub(crate) fn on_refused(&mut self, frame: Frame, backoff: Backoff, terms: &Terms, now: Time) {
         match frame.stream {
             Stream::Request => self.sq.on_refused(frame, backoff, terms, now),
-            Stream::Response => self.on_withdrawn(frame),
+            Stream::Response => self.responder.responses.on_refused(frame, backoff, now),
         }
     }
 
@@ -303,11 +303,13 @@ impl TagQueues {
     }
 
     pub(crate) fn deadline(&self, wqe_timeout: Option<Duration>) -> Option<Time> {
-        self.sq.deadline(wqe_timeout).into_iter().chain(self.fail_by).min()
+        let others = self.fail_by.into_iter().chain(self.responder.responses.deadline());
+        self.sq.deadline(wqe_timeout).into_iter().chain(others).min()
     }
 
     /// Acts on what is due, and says whether a BRNR's backoff ran out.
     pub(crate) fn on_timer(&mut self, now: Time, wqe_timeout: Option<Duration>) -> bool {
+        self.responder.responses.on_timer(now);
         self.sq.on_timer(now, wqe_timeout)
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::Qp;
 use crate::proto::cc::SenderMark;
-use crate::proto::flow::RxWindow;
+use crate::proto::flow::{Freshness, RxWindow};
 use crate::proto::host::Host;
 use crate::proto::io::TrainShape;
 use crate::proto::{Arrival, Outlet, Payload, Route, Time};
@@ -17,6 +17,7 @@ use crate::wire::{Ack, Backoff, Bits256, Body, FlowId, Header, Msn, Tag, Timesta
 #[derive(Debug, Default)]
 pub(super) struct RxFlow {
     pub window: RxWindow,
+    pub freshness: Freshness,
     /// Where the latest packet came from, and its tag and timestamp.
     pub arrival: Option<Arrival>,
     pub tag: Tag,
@@ -44,11 +45,19 @@ pub(super) struct Receiver {
     /// Where and when the latest data packet came.
     pub latest: Option<(Arrival, Time)>,
     pub mark: SenderMark,
+    /// What new flows start with, and the flow that last took a packet.
+    pub freshness: Freshness,
+    pub latest_flow: Option<usize>,
 }
 
 impl Receiver {
     pub(super) fn new(backoff: Backoff, peer_port: u16) -> Self {
         Self { backoff, peer_port, ..Self::default() }
+    }
+
+    /// The best that is known of the peer's clock.
+    pub(super) fn clock(&self) -> Freshness {
+        self.latest_flow.map_or(&self.freshness, |flow| &self.flows[flow].freshness).clone()
     }
 }
 

@@ -5,9 +5,10 @@ use bytes::Bytes;
 use super::{Qp, QpState};
 use crate::proto::host::Host;
 use crate::proto::{Arrival, Route, WcStatus};
-use crate::wire::{
-    Body, Control, ControlKind, Echo, EchoState, FlowId, Header, RnrCancel, Tag, Timestamp,
-};
+use crate::wire::{Body, Control, ControlKind, Echo, EchoState, FlowId, Header, RnrCancel, Tag};
+
+/// How many of the latest echo requests may still be answered.
+const ECHOES_REMEMBERED: u64 = 1 << 14;
 
 impl Qp {
     /// Tells the peer that `tag` is ready, or after an HRNR, with tag zero, that all are.
@@ -106,10 +107,18 @@ impl Qp {
         host: &mut Host,
         arrival: &Arrival,
         echo: &Echo,
-        asked: Timestamp,
+        response: &Control,
     ) {
+        // What was true of an earlier life, or long ago, must not end this connection.
+        let (born, earlier) = self.born;
+        let asked_since = (self.counters.echoes_sent as u16).wrapping_sub(response.id);
+        let recent = 1..=(self.counters.echoes_sent - earlier).min(ECHOES_REMEMBERED);
+        let asked = host.now.when(response.timestamp).filter(|&asked| asked >= born);
+        let Some(asked) = asked.filter(|_| recent.contains(&asked_since.into())) else {
+            return self.counters.dropped_control += 1;
+        };
         if self.profile.rate.probe_rtt && self.sender.echo_rtt.is_none() {
-            self.sender.echo_rtt = host.now.when(asked).map(|asked| host.now - asked);
+            self.sender.echo_rtt = Some(host.now - asked);
         }
         if let Some(pair) = self.sender.pairs.echoed(arrival) {
             self.send_echo(host, pair, None);
@@ -186,8 +195,11 @@ pub(crate) fn answer_echo(
     else {
         return None;
     };
-    let state =
-        qp.map_or(EchoState::UNKNOWN_QP, |qp| qp.echo_state(arrival, request.flow, asked.tag));
+    // For a peer that it has left, it is gone.
+    let is_there = |qp: &&Qp| qp.peer == Some(request.src_qp) || !qp.past.include(request.src_qp);
+    let state = qp
+        .filter(is_there)
+        .map_or(EchoState::UNKNOWN_QP, |qp| qp.echo_state(arrival, request.flow, asked.tag));
     let echo = Echo { tag: asked.tag, state, flows, active_ports: host.ports.advertised() };
     let body = Body::Control(Control { kind: ControlKind::EchoResponse(echo), ..control });
     Some(request.reply(body))

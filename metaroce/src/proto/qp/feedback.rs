@@ -22,6 +22,9 @@ impl Qp {
             Ok(echoed) => echoed,
             Err(discard) => return self.discard(host, ack, discard),
         };
+        if self.misnames_its_packet(flow, ack) {
+            return self.counters.dropped_nak_unmatched += 1;
+        }
         self.counters.count_ack_received(ack);
         self.watchdog.heard = true;
         self.note_ack(host);
@@ -59,6 +62,16 @@ impl Qp {
             age <= rules.ack_age_floor || age <= self.sender.flow_rtt(flow).max_ack_age(rules)
         };
         echoed.filter(|&echoed| is_fresh(now - echoed)).ok_or(Discard::TooOld)
+    }
+
+    /// Whether `ack` is an error NAK whose FSN belongs to another message than it names (table 8.5).
+    fn misnames_its_packet(&self, flow: usize, ack: &Ack) -> bool {
+        let is_another = |frame: Frame| {
+            let what = self.tags.get(frame.tag).and_then(|it| it.describe(frame, &self.terms));
+            frame.tag != ack.tag || what.is_some_and(|what| what.msn != ack.cdmsn)
+        };
+        matches!(ack.status, AckStatus::Nak(code) if code != NakCode::FlowUnsupported)
+            && self.sender.flows[flow].window.frame(ack.cumulative).is_some_and(is_another)
     }
 
     fn discard(&mut self, host: &mut Host, ack: &Ack, why: Discard) {
@@ -106,7 +119,8 @@ impl Qp {
             sender.marked_at = Some(host.now);
             sender.scout(host.now);
         }
-        self.watchdog.progressed |= !touched.is_empty();
+        // A request that is refused has its own limit. A response has none but the watchdog.
+        self.watchdog.progressed |= acked > 0 || requests;
         sender.hrnr.take_if(|hrnr| requests && hrnr.until.is_none());
         if let Some(hrnr) = sender.hrnr.as_mut().filter(|_| requests) {
             hrnr.since = host.now;
@@ -218,8 +232,10 @@ impl Qp {
         else {
             return false;
         };
-        let Some(serial) = queues.sq.awaiting(ack.cdmsn) else { return false };
-        queues.sq.doom(serial, code.into());
+        let Some(echoed) = host.now.when(ack.echo) else { return false };
+        if !queues.sq.on_late_nak(ack.cdmsn, echoed, code.into()) {
+            return false;
+        }
         self.review(host, ack.tag);
         true
     }

@@ -13,6 +13,7 @@ mod congestion;
 mod control;
 mod failure;
 mod feedback;
+mod lives;
 mod patience;
 mod plan;
 mod receive;
@@ -33,6 +34,7 @@ pub(crate) use plan::Turn;
 pub(crate) use receive::nak;
 
 use self::acknowledge::Receiver;
+use self::lives::PastLives;
 use self::sender::Sender;
 use self::siblings::Membership;
 use self::watchdog::Watchdog;
@@ -57,6 +59,9 @@ pub(crate) struct Qp {
     receiver: Receiver,
     watchdog: Watchdog,
     membership: Option<Membership>,
+    past: PastLives,
+    /// When it was connected, and how many echoes it had sent by then.
+    born: (Time, u64),
     /// Paces the answers to its peer's echoes, which may be asked for from any address.
     echoes: Trickle,
     /// The application's controller, which outlives a reset.
@@ -85,6 +90,8 @@ impl Qp {
             receiver: Receiver::default(),
             watchdog: Watchdog::default(),
             membership: None,
+            past: PastLives::default(),
+            born: (Time::ZERO, 0),
             echoes: Trickle::default(),
             controller: None,
             counters: Counters::default(),

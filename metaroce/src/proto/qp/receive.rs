@@ -47,23 +47,8 @@ impl Qp {
                 Ack { rate_gbps: self.profile.flows.receive, ..unsupported },
             );
         }
-        if self.receiver.flows.len() <= flow {
-            let first = self.sender.first_fsn;
-            let fresh = || RxFlow { window: RxWindow::new(first), ..RxFlow::default() };
-            self.receiver.flows.resize_with(flow + 1, fresh);
-        }
-        self.watchdog.heard = true;
-        self.receiver.latest = Some((*arrival, host.now));
-        if self.receiver.flows[flow].owes_cdmsn && self.receiver.flows[flow].tag != meth.tag {
-            // An ack has room for the CDMSN of one tag only (8.5.5).
-            self.ack_now(host, flow);
-        }
-        let screening = self.receiver.flows[flow].window.screen(meth.fsn, meth.una);
-        self.count_arrival(meth, screening);
-        if screening != Screening::New {
-            // Most likely our ack was lost, so say again how things stand.
-            self.note_arrival(flow, arrival, meth).alone = true;
-            return self.owe_ack(host, flow);
+        if !self.is_new(host, arrival, flow, meth) {
+            return;
         }
         self.terms.peer_sends_last |= data.op == DataOp::SendLast;
         let origin = Origin { flow: id, fsn: meth.fsn, tag: meth.tag, msn: meth.msn };
@@ -75,6 +60,12 @@ impl Qp {
         match verdict {
             Verdict::Delivered { .. } | Verdict::Refused => {
                 self.record(host, arrival, flow, data, payload.len(), verdict)
+            }
+            // An HRNR leaves a gap that stops the peer's flow in the end. If the peer has done
+            // that to ours, each would wait for the other's responses, so this FSN is spent.
+            Verdict::NotReady if self.sender.is_stopped_by_hrnr() => {
+                self.owes_cancel = true;
+                self.record(host, arrival, flow, data, payload.len(), Verdict::Refused)
             }
             Verdict::NotReady => {
                 let status = AckStatus::Hrnr(Backoff::at_least(self.profile.rnr.hrnr_backoff));
@@ -105,6 +96,46 @@ impl Qp {
         if verdict != Verdict::TAKEN || data.op.is_response() {
             self.review(host, meth.tag);
         }
+    }
+
+    /// Whether a packet is one that its flow still needs. Any other is counted and answered.
+    fn is_new(&mut self, host: &mut Host, arrival: &Arrival, flow: usize, meth: &Meth) -> bool {
+        let receiver = &mut self.receiver;
+        while receiver.flows.len() <= flow {
+            let (window, freshness) =
+                (RxWindow::new(self.sender.first_fsn), receiver.freshness.clone());
+            receiver.flows.push(RxFlow { window, freshness, ..RxFlow::default() });
+        }
+        let state = &mut receiver.flows[flow];
+        let screening = state.window.screen(meth.fsn, meth.una);
+        if !state.freshness.admits(meth, screening == Screening::New, host.now) {
+            if screening == Screening::New {
+                self.counters.dropped_stale += 1;
+            } else {
+                self.count_arrival(meth, screening);
+            }
+            self.owe_ack(host, flow);
+            return false;
+        }
+        self.watchdog.heard = true;
+        (receiver.latest, receiver.latest_flow) = (Some((*arrival, host.now)), Some(flow));
+        if state.owes_cdmsn && state.tag != meth.tag {
+            // An ack has room for the CDMSN of one tag only (8.5.5).
+            self.ack_now(host, flow);
+        }
+        self.count_arrival(meth, screening);
+        self.counters.ce_received += u64::from(arrival.ce);
+        if screening != Screening::New {
+            // Most likely our ack was lost, so say again how things stand.
+            let state = self.note_arrival(flow, arrival, meth);
+            state.alone = true;
+            state.marks += u8::from(arrival.ce);
+            match state.marks {
+                Ack::MAX_CNP => self.ack_now(host, flow),
+                _ => self.owe_ack(host, flow),
+            }
+        }
+        screening == Screening::New
     }
 
     fn count_arrival(&mut self, meth: &Meth, screening: Screening) {
@@ -150,7 +181,6 @@ impl Qp {
             self.counters.bytes_received += len as u64;
             self.watchdog.progressed |= data.op.is_response();
         }
-        self.counters.ce_received += u64::from(arrival.ce);
         if meth.desired_gbps > 0 || len == self.terms.mtu.bytes() {
             host.sharing.saw(host.now, &mut self.receiver.mark);
         }
@@ -161,6 +191,7 @@ impl Qp {
         let state = self.note_arrival(flow, arrival, meth);
         let was_in_order = state.window.is_in_order();
         state.window.record(meth.fsn, meth.una, delivered);
+        state.freshness.on_recorded(meth, state.window.next());
         state.unacked += 1;
         state.owes_cdmsn |= whole && !data.op.is_response();
         state.marks += u8::from(arrival.ce);
@@ -218,14 +249,26 @@ impl Qp {
         self.notify(host, &arrival.clone(), request.flow, Body::Ack(nak(&meth, status)));
     }
 
-    /// A reserved opcode: only the base header is known, so the NAK names the next FSN (5.5.2).
-    pub(crate) fn on_undefined(&mut self, host: &mut Host, arrival: &Arrival, flow: FlowId) {
+    /// A reserved opcode (5.5.2). Without a `meth` of its own, the NAK names the next FSN.
+    pub(crate) fn on_undefined(
+        &mut self,
+        host: &mut Host,
+        arrival: &Arrival,
+        flow: FlowId,
+        meth: Option<Meth>,
+    ) {
+        let meth = meth.filter(|_| flow.0 < self.profile.flows.receive);
+        if meth.is_some_and(|meth| !self.is_new(host, arrival, flow.index(), &meth)) {
+            return;
+        }
         self.counters.dropped_bad_opcode += 1;
         let state = self.receiver.flows.get(flow.index());
-        let meth = state.map_or_else(Meth::default, |state| Meth {
-            fsn: state.window.next(),
-            timestamp: state.echo,
-            ..Meth::default()
+        let meth = meth.unwrap_or_else(|| {
+            state.map_or_else(Meth::default, |state| Meth {
+                fsn: state.window.next(),
+                timestamp: state.echo,
+                ..Meth::default()
+            })
         });
         self.notify(
             host,

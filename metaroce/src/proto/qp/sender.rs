@@ -41,6 +41,7 @@ pub(super) struct Sender {
     /// The flows that were ever used, and all below them.
     pub flows: Vec<Flow>,
     pub first_fsn: Fsn,
+    pub reused: bool,
     pub windows: Windows,
     pub fast_start: Option<FastStart>,
     pub pairs: Pairs,
@@ -102,6 +103,7 @@ impl Sender {
         Self {
             flows: Vec::new(),
             first_fsn: Fsn(0),
+            reused: false,
             windows: Windows::new(profile, flows, pairs.len()),
             fast_start: Some(FastStart::new(now, &profile.congestion, pairs.len())),
             pairs,
@@ -153,13 +155,18 @@ impl Sender {
         self.hrnr.is_some_and(|hrnr| hrnr.until.is_some())
     }
 
+    /// Whether a request that an HRNR turned away keeps some flow from sending any more.
+    pub(super) fn is_stopped_by_hrnr(&self) -> bool {
+        self.hrnr.is_some() && self.busy.iter().any(|flow| self.flows[flow].window.room() == 0)
+    }
+
     /// Creates the flows up to `flow` that do not exist yet.
     pub(super) fn open_through(&mut self, flow: usize, ports: &mut LocalPorts) {
         while self.flows.len() <= flow {
             let pair = self.pairs.home(FlowId(self.flows.len() as u16));
             let entropy = self.unused_entropy(pair, ports);
             self.flows.push(Flow {
-                window: TxWindow::new(self.first_fsn),
+                window: TxWindow::new(self.first_fsn, self.reused),
                 timer: FlowTimer::default(),
                 rtt: None,
                 pair,

@@ -112,11 +112,14 @@ impl Qp {
             >> 40;
         self.sender = Sender::new(&profile, &attr.pairs, hash, host.now);
         self.sender.first_fsn = attr.first_fsn;
+        self.sender.reused = self.past.include(attr.dest_qp_num);
+        self.born = (host.now, self.counters.echoes_sent);
         if profile.congestion.algorithm == Algorithm::Delay {
             self.sender.built_in = Some(DelayController::new(profile.congestion.target_delay));
         }
         let backoff = Backoff::at_least(attr.min_rnr_timer.unwrap_or(profile.rnr.brnr_backoff));
         self.receiver = Receiver::new(backoff, attr.pairs[0].addr.port());
+        self.receiver.freshness = self.past.freshness(attr.dest_qp_num, host.now);
         self.watchdog = Watchdog::new(profile.limits.qp_timeout, attr.keepalive);
         self.profile = profile;
         self.peer = Some(attr.dest_qp_num);
@@ -160,6 +163,10 @@ impl Qp {
             if !queues.destroyed {
                 self.tags.insert(TagQueues::new(self.num, queues.tag(), self.pd, queues.attr));
             }
+        }
+        if let Some(peer) = self.peer {
+            let in_transit = self.sender.qp_rtt().smoothed().max(self.profile.recovery.default_rtt);
+            self.past.remember(peer, self.receiver.clock(), host.now + in_transit);
         }
         self.sender = Sender::unconnected(&self.profile);
         self.receiver = Receiver::default();
