@@ -1,17 +1,17 @@
-//! Everything of a device that its queue pairs share.
+//! The parts of a device that all its queue pairs use.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::net::SocketAddr;
 
 use bytes::Bytes;
 
+use super::agenda::Agenda;
 use super::cc::RateSharing;
 use super::message::Stores;
 use super::notices::{Notice, Notices};
-use super::peer::{Peers, Summons};
+use super::peer::Peers;
 use super::port::LocalPorts;
 use super::{Addressing, Arrival, Counters, Route, Telemetry, Time};
-use crate::wire::{Body, Header, QpNum};
+use crate::wire::{Body, Header};
 
 #[derive(Debug)]
 pub(crate) struct Host {
@@ -27,19 +27,8 @@ pub(crate) struct Host {
     /// Spreads the first flows of different devices over the ports (7.5.3).
     pub salt: u64,
     pub peers: Peers,
-    /// What queue pairs have asked of their siblings.
-    pub summoned: VecDeque<(QpNum, Summons)>,
     pub notices: Notices,
-    /// The queue pairs that owe an ack.
-    pub acking: VecDeque<QpNum>,
-    /// The queue pairs that hold an ack back, and until when.
-    pub holding: VecDeque<(Time, QpNum)>,
-    /// The queue pairs that may be able to send data, in turn (7.2).
-    pub sending: VecDeque<QpNum>,
-    /// The turns in a row that the first of them has had.
-    pub streak: u16,
-    /// One entry for each queue pair, at or before its earliest deadline.
-    pub timers: BTreeSet<(Time, QpNum)>,
+    pub agenda: Agenda,
 }
 
 impl Host {

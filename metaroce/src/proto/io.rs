@@ -156,7 +156,7 @@ impl fmt::Debug for Payload<'_> {
 }
 
 /// Decides which packets can follow each other in one train.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct TrainShape {
     /// The length of the first packet, or zero before it.
     segment: usize,

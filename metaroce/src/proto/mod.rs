@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::disallowed_methods)]
 
+mod agenda;
 mod cc;
 mod completion;
 mod counters;
@@ -23,9 +24,9 @@ mod notices;
 mod peer;
 mod port;
 mod qp;
+mod rate_limit;
 mod stats;
 mod time;
-mod trickle;
 mod ud;
 mod work;
 

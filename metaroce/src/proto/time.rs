@@ -54,3 +54,9 @@ impl Sub for Time {
 pub(crate) fn doubled(base: Duration, times: u32, cap: Duration) -> Duration {
     if times == 0 { base } else { base.saturating_mul(1 << times.min(20)) }.min(cap)
 }
+
+/// The earlier of two deadlines, either of which may be none.
+#[inline]
+pub(crate) fn earliest(one: Option<Time>, other: Option<Time>) -> Option<Time> {
+    one.zip(other).map(|(one, other)| one.min(other)).or(one).or(other)
+}

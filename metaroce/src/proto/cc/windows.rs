@@ -47,10 +47,9 @@ pub(crate) struct Windows {
     balance: Balance,
     /// Flows below this number are kept active if at all possible, since each has its own port pair.
     essential: usize,
-    /// The flows that have gained window since this was last taken.
-    pub grown: Bits256,
-    /// A flow that was chosen for activation since this was last taken.
-    pub activated: Option<FlowId>,
+    /// What [`take_growth`](Self::take_growth) will report.
+    grown: Bits256,
+    activated: Option<FlowId>,
     min: u32,
     flow_max: u16,
     floor: u16,
@@ -110,6 +109,23 @@ impl Windows {
     /// How much more window `flow` could take.
     pub(crate) fn headroom(&self, flow: FlowId) -> u16 {
         self.flow_max - self.fwnd(flow)
+    }
+
+    /// The flows that have gained window since this was last asked, and one that was activated.
+    pub(crate) fn take_growth(&mut self) -> (Bits256, Option<FlowId>) {
+        (std::mem::take(&mut self.grown), self.activated.take())
+    }
+
+    /// Gives an active `flow` room for `packets` out of the widest window, if that has plenty.
+    pub(crate) fn widen(&mut self, flow: FlowId, packets: u16) {
+        if (1..packets).contains(&self.fwnd(flow)) {
+            let flows = (0..self.flows.len() as u16).map(FlowId);
+            let widest = flows.max_by_key(|&flow| self.fwnd(flow)).unwrap_or(flow);
+            let lacking = (packets - self.fwnd(flow)).min(self.headroom(flow));
+            if self.fwnd(widest) >= packets + lacking {
+                self.transfer(widest, flow, lacking);
+            }
+        }
     }
 
     /// Sets QWND_max, or lifts it. QWND follows as acks arrive, not at once.
@@ -204,7 +220,6 @@ impl Windows {
 
     fn congested(&mut self, flow: FlowId, amount: f64, counters: &mut Counters) {
         self.chosen.take_if(|chosen| *chosen == flow);
-
         self.decrease(flow, amount, counters);
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Engine;
-use crate::proto::qp::answer_echo;
+use crate::proto::qp::echo_response;
 use crate::proto::{Arrival, Error, Time, limits};
 use crate::wire::{
     Body, Control, ControlKind, Echo, EchoState, FlowId, Header, Packet, QpNum, Tag,
@@ -104,13 +104,14 @@ impl Engine {
         let (header, now) = (&packet.header, self.host.now);
         let fits = packet.payload.len() <= limits::MAX_ECHO_PAYLOAD;
         match control.kind {
-            ControlKind::EchoRequest(_) if fits => {
+            ControlKind::EchoRequest(Echo { tag, .. }) if fits => {
                 let qp = self.qps.get(&header.dst_qp).map(|qp| &**qp);
                 let flows = qp.map_or(&*self.profile, |qp| qp.profile()).flows.receive;
-                if let Some(response) = answer_echo(&self.host, arrival, header, qp, flows) {
-                    self.counters.echoes_answered +=
-                        u64::from(self.answer_stranger(arrival, response, packet.payload));
-                }
+                let state =
+                    qp.map_or(EchoState::UNKNOWN_QP, |qp| qp.echo_state(arrival, header, tag));
+                let response = header.reply(echo_response(&self.host, control, tag, state, flows));
+                self.counters.echoes_answered +=
+                    u64::from(self.answer_stranger(arrival, response, packet.payload));
             }
             ControlKind::EchoResponse(echo)
                 if fits

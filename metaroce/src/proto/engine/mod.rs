@@ -12,7 +12,7 @@ mod objects;
 mod output;
 mod work;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,6 +24,7 @@ pub use self::echo::{EchoReply, EchoRequest};
 pub use self::work::Notification;
 
 use self::directory::Directory;
+use super::agenda::Agenda;
 use super::cc::RateSharing;
 use super::host::Host;
 use super::message::Stores;
@@ -31,7 +32,7 @@ use super::notices::Notices;
 use super::peer::Peers;
 use super::port::LocalPorts;
 use super::qp::{Qp, Turn};
-use super::trickle::Trickle;
+use super::rate_limit::RateLimit;
 use super::ud::UdQp;
 use super::{Addressing, Counters, EngineStats, Error, Event, QpStats, Time, WcStatus, limits};
 use crate::profile::Profile;
@@ -139,7 +140,7 @@ pub struct Engine {
     /// What no living connected queue pair accounts for.
     counters: Counters,
     /// Paces the answers to senders that we have no connection with.
-    strangers: Trickle,
+    strangers: RateLimit,
     /// The source queue pair of [`post_echo`](Self::post_echo), and the answers to it.
     echo_qp: QpNum,
     echo_replies: VecDeque<EchoReply>,
@@ -175,13 +176,8 @@ impl Engine {
                 telemetry: [0; 64],
                 salt,
                 peers: Peers::default(),
-                summoned: VecDeque::new(),
                 notices: Notices::default(),
-                acking: VecDeque::new(),
-                holding: VecDeque::new(),
-                sending: VecDeque::new(),
-                streak: 0,
-                timers: BTreeSet::new(),
+                agenda: Agenda::default(),
             },
             qps: FxHashMap::default(),
             ud_qps: FxHashMap::default(),
@@ -192,13 +188,13 @@ impl Engine {
             pds: 0,
             profile: config.profile,
             counters: Counters::default(),
-            strangers: Trickle::default(),
+            strangers: RateLimit::default(),
             echo_qp,
             echo_replies: VecDeque::new(),
             fresh_echo: false,
             directory: Directory::default(),
             overtakes: 0,
-            turn: Turn::new(),
+            turn: Turn::default(),
         })
     }
 
@@ -216,16 +212,16 @@ impl Engine {
     /// Finishes what one queue pair could not do by itself.
     #[inline]
     fn settle(&mut self) {
-        while !(self.host.summoned.is_empty() && self.host.stores.overflowed.is_empty()) {
-            self.serve_summons();
+        while self.host.agenda.has_calls() || !self.host.stores.overflowed.is_empty() {
+            self.serve_calls();
             self.report_overflows();
         }
     }
 
-    fn serve_summons(&mut self) {
-        while let Some((num, summons)) = self.host.summoned.pop_front() {
+    fn serve_calls(&mut self) {
+        while let Some((num, call)) = self.host.agenda.next_call() {
             if let Some(qp) = self.qps.get_mut(&num) {
-                qp.on_summons(&mut self.host, summons);
+                qp.on_call(&mut self.host, call);
             }
         }
     }
@@ -268,7 +264,7 @@ impl Engine {
     }
 
     fn reconsider_all(&mut self) {
-        self.qps.values_mut().for_each(|qp| qp.reconsider(&mut self.host));
+        self.qps.values_mut().for_each(|qp| qp.on_ports_changed(&mut self.host));
         self.settle();
     }
 
@@ -286,7 +282,7 @@ impl Engine {
     /// A snapshot of the device. It visits every queue pair.
     pub fn stats(&self) -> EngineStats {
         let mut stats = self.census();
-        stats.qps.iter().for_each(|qp| stats.counters += &self.qps[qp].counters);
+        stats.qps.iter().for_each(|qp| stats.counters += self.qps[qp].counters());
         stats
     }
 
@@ -295,7 +291,7 @@ impl Engine {
     #[doc(hidden)] // For the monitor.
     pub fn census(&self) -> EngineStats {
         let mut counters = self.counters.clone();
-        self.lingering.iter().for_each(|qp| counters += &self.qps[qp].counters);
+        self.lingering.iter().for_each(|qp| counters += self.qps[qp].counters());
         counters.events_lost += self.host.stores.events.lost;
         let mut qps: Vec<_> =
             self.qps.keys().copied().filter(|qp| !self.lingering.contains(qp)).collect();

@@ -84,7 +84,7 @@ impl Engine {
             .extract_if((key, QpNum(0), Tag(0))..=(key, QpNum(u32::MAX), Tag(u8::MAX)), |_| true)
         {
             if let Ok((qp, host)) = self.qp(qp) {
-                qp.send_cancel(host, tag);
+                qp.on_tag_ready(host, tag);
             }
         }
         self.host.stores.lease_waiters = waiters;
@@ -152,7 +152,7 @@ impl Engine {
     pub fn create_qp(&mut self, pd: PdId, attr: TagAttr) -> Result<QpNum, Error> {
         let num = self.draw_qp_num()?;
         let mut qp = Box::new(Qp::new(num, pd, self.profile.clone()));
-        qp.add_tag(&mut self.host, Tag(0), attr)?;
+        qp.queues_mut().add_tag(Tag(0), attr, &mut self.host.stores)?;
         self.qps.insert(num, qp);
         Ok(num)
     }
@@ -160,22 +160,22 @@ impl Engine {
     /// Adds a tag to a queue pair in state RESET. It shares the protection domain (10.6.1).
     pub fn create_tag(&mut self, qp: QpNum, tag: Tag, attr: TagAttr) -> Result<(), Error> {
         let (qp, host) = self.qp(qp)?;
-        qp.add_tag(host, tag, attr)
+        qp.queues_mut().add_tag(tag, attr, &mut host.stores)
     }
 
     /// Gives a tag first numbers of its own for sending, before RTS (10.3).
     pub fn set_tag_sq_psn(&mut self, qp: QpNum, tag: Tag, psn: Psn) -> Result<(), Error> {
-        self.qp(qp)?.0.set_sq_psn(tag, psn)
+        self.qp(qp)?.0.queues_mut().set_sq_psn(tag, psn)
     }
 
     /// Gives a tag first numbers of its own for receiving, before RTR.
     pub fn set_tag_rq_psn(&mut self, qp: QpNum, tag: Tag, psn: Psn) -> Result<(), Error> {
-        self.qp(qp)?.0.set_rq_psn(tag, psn)
+        self.qp(qp)?.0.queues_mut().set_rq_psn(tag, psn)
     }
 
     /// Changes the remote operations that a queue pair allows, for messages that have not begun.
     pub fn set_access(&mut self, qp: QpNum, access: Access) -> Result<(), Error> {
-        self.qp(qp)?.0.set_access(access)
+        self.qp(qp)?.0.queues_mut().set_access(access)
     }
 
     /// Puts `controller` in charge of a queue pair's windows, instead of the profile's algorithm.
@@ -184,7 +184,7 @@ impl Engine {
         qp: QpNum,
         controller: Box<dyn Controller>,
     ) -> Result<(), Error> {
-        self.qp(qp)?.0.controller = Some(controller);
+        self.qp(qp)?.0.set_controller(controller);
         Ok(())
     }
 
@@ -199,7 +199,7 @@ impl Engine {
 
     /// The state of a queue pair, or ERROR if `tag` alone is in error.
     pub fn qp_state(&self, qp: QpNum, tag: Tag) -> Option<QpState> {
-        self.qps.get(&qp).filter(|qp| !qp.is_destroyed())?.tag_state(tag)
+        self.qps.get(&qp).filter(|qp| !qp.is_destroyed())?.queues().tag_state(tag)
     }
 
     /// Destroys a tag, dropping its work without completions. The queue pair goes with its last
@@ -218,8 +218,10 @@ impl Engine {
 
     /// Destroys every queue pair, of either kind.
     pub fn destroy_all_qps(&mut self, now: Time) {
-        let tags =
-            self.qps.iter().flat_map(|(&num, qp)| qp.tag_numbers().map(move |tag| (num, tag)));
+        let tags = self
+            .qps
+            .iter()
+            .flat_map(|(&num, qp)| qp.queues().live_tags().map(move |tag| (num, tag)));
         for (num, tag) in tags.collect::<Vec<_>>() {
             self.destroy_qp(now, num, tag);
         }
@@ -232,10 +234,9 @@ impl Engine {
     pub(super) fn retire_if_quiet(&mut self, num: QpNum) {
         let until = self.qps.get(&num).and_then(|qp| qp.lingers_until());
         if until.is_some_and(|until| until <= self.host.now)
-            && let Some(mut qp) = self.qps.remove(&num)
+            && let Some(qp) = self.qps.remove(&num)
         {
-            qp.disarm(&mut self.host);
-            self.counters += &qp.counters;
+            self.counters += &qp.retire(&mut self.host);
             self.lingering.remove(&num);
         }
     }

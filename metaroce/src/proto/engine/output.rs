@@ -21,9 +21,9 @@ impl Engine {
         let overtook = if let Some(notice) = self.host.notices.pop() {
             out.push(&notice.header, Payload::slice(&notice.payload));
             out.send(&notice.route);
-            !(self.host.acking.is_empty() && self.host.sending.is_empty())
+            self.host.agenda.has_acks() || self.host.agenda.has_data()
         } else if self.send_acks(out) {
-            !self.host.sending.is_empty()
+            self.host.agenda.has_data()
         } else {
             self.overtakes = 0;
             return self.send_data(out, false);
@@ -33,8 +33,8 @@ impl Engine {
     }
 
     fn send_acks(&mut self, out: &mut impl Outlet) -> bool {
-        while let Some(num) = self.host.acking.pop_front() {
-            if self.qps.get_mut(&num).is_some_and(|qp| qp.send_acks(&mut self.host, out)) {
+        while let Some(num) = self.host.agenda.next_to_ack() {
+            if self.qps.get_mut(&num).is_some_and(|qp| qp.send_acks(&mut self.host, true, out)) {
                 return true;
             }
         }
@@ -42,13 +42,11 @@ impl Engine {
     }
 
     fn send_data(&mut self, out: &mut impl Outlet, out_of_turn: bool) -> bool {
-        while let Some(num) = self.host.sending.pop_front() {
+        while let Some(num) = self.host.agenda.next_to_send() {
             let host = &mut self.host;
             if out_of_turn && let Some(qp) = self.qps.get_mut(&num) {
-                // A request's ack still precedes its reply. It has its place in the line already.
-                let line = host.acking.len();
-                qp.send_acks(host, out);
-                host.acking.truncate(line);
+                // A request's ack still precedes its reply.
+                qp.send_acks(host, false, out);
             }
             let sent = match self.qps.get_mut(&num) {
                 Some(qp) => qp.transmit(host, &mut self.turn, out),
@@ -67,8 +65,6 @@ impl Engine {
 
     /// Whether [`poll_transmit`](Self::poll_transmit) may have something.
     pub fn wants_transmit(&self) -> bool {
-        !(self.host.notices.is_empty()
-            && self.host.acking.is_empty()
-            && self.host.sending.is_empty())
+        !self.host.notices.is_empty() || self.host.agenda.has_acks() || self.host.agenda.has_data()
     }
 }

@@ -50,7 +50,10 @@ impl Engine {
         while let Some((qp, tag)) =
             self.host.stores.srqs.get_mut(srq).and_then(|shared| shared.waiters.pop_front())
         {
-            if self.qp(qp).is_ok_and(|(qp, host)| qp.on_shared_receive(host, tag)) {
+            if let Ok((qp, host)) = self.qp(qp)
+                && qp.queues_mut().wants_shared_receive(tag)
+            {
+                qp.on_tag_ready(host, tag);
                 break;
             }
         }

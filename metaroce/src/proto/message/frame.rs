@@ -99,4 +99,8 @@ pub(crate) enum Verdict {
 impl Verdict {
     /// Acknowledged, with nothing more to say.
     pub(crate) const TAKEN: Self = Self::Delivered { whole: false, expects_reply: false };
+
+    pub(crate) fn ends_message(self) -> bool {
+        matches!(self, Self::Delivered { whole: true, .. })
+    }
 }

@@ -220,12 +220,16 @@ impl TagQueues {
         }
     }
 
-    /// Whether flows should stop carrying `frame`.
-    pub(crate) fn is_obsolete(&self, frame: Frame) -> bool {
-        match frame.stream {
+    /// Lets go of `frame` if flows should stop carrying it, and says whether they should.
+    pub(crate) fn drop_if_obsolete(&mut self, frame: Frame) -> bool {
+        let obsolete = match frame.stream {
             Stream::Request => self.sq.is_doomed(frame.serial),
             Stream::Response => !self.responder.responses.is_open(frame.serial),
+        };
+        if obsolete {
+            self.on_withdrawn(frame);
         }
+        obsolete
     }
 
     /// Whether more requests have become obsolete since this was last asked.

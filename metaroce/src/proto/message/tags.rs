@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use super::{Frame, Run, TagQueues, Terms};
+use super::{Description, Frame, Run, TagQueues, Terms};
 use crate::proto::Time;
-use crate::wire::Tag;
+use crate::wire::{Bits256, Tag};
 
 #[derive(Debug, Default)]
 pub(crate) struct Tags {
@@ -46,6 +46,23 @@ impl Tags {
 
     pub(crate) fn into_queues(self) -> Vec<TagQueues> {
         self.all
+    }
+
+    #[inline]
+    pub(crate) fn describe(&self, frame: Frame, terms: &Terms) -> Option<Description> {
+        self.get(frame.tag)?.describe(frame, terms)
+    }
+
+    /// Counts a tick of the watchdog. Returns the tags that wait for the peer in vain, and whether
+    /// any has given up on a response, which it does after `limit` ticks.
+    pub(crate) fn tick(&mut self, limit: u32) -> (Bits256, bool) {
+        let (mut stuck, mut unanswered) = (Bits256::EMPTY, false);
+        for queues in &mut self.all {
+            let ticks = queues.tick();
+            stuck.set(queues.tag().0.into(), ticks > 0);
+            unanswered |= ticks >= limit && queues.give_up_response();
+        }
+        (stuck, unanswered)
     }
 
     /// Puts `tag` in line if it has something to send.

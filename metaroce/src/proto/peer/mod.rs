@@ -2,9 +2,9 @@
 //!
 //! The spec gives each queue pair a window and a keepalive of its own. With thousands of them,
 //! the smallest windows add up to more than a socket holds, and the echoes to more than idleness
-//! should cost. So they share a [`SharedWindow`] and a [`Rota`]. Neither shows on the wire.
+//! should cost. So they share a [`SharedWindow`] and a [`Keepalive`]. Neither shows on the wire.
 
-mod rota;
+mod keepalive;
 mod window;
 
 use std::net::SocketAddr;
@@ -12,8 +12,12 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::rota::{Duty, Rota};
-pub(crate) use self::window::{Load, SharedWindow};
+pub(crate) use self::keepalive::{Duty, Keepalive};
+pub(crate) use self::window::{Load, Seat, SharedWindow};
+use crate::profile::Profile;
+
+/// How many queue pairs' fast starts fit the shared window before the first hint.
+const FIRST_WINDOWS: u32 = 2;
 
 /// A peer's place in [`Peers`], for as long as any queue pair is a member.
 #[derive(Clone, Copy, Debug)]
@@ -24,18 +28,7 @@ pub(crate) struct Peer {
     addr: SocketAddr,
     members: u32,
     pub window: SharedWindow,
-    pub rota: Rota,
-}
-
-/// What one queue pair asks of another that has the same peer.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Summons {
-    /// It is first in line for the shared window, which has room.
-    Send,
-    /// It is to ask after its counterpart.
-    Ask,
-    /// The whole device has stopped answering.
-    GiveUp,
+    pub keepalive: Keepalive,
 }
 
 #[derive(Debug, Default)]
@@ -46,10 +39,11 @@ pub(crate) struct Peers {
 }
 
 impl Peers {
-    /// Adds a member to the peer that listens at `addr`, which has `window` if it is new.
-    pub(crate) fn join(&mut self, addr: SocketAddr, window: SharedWindow) -> PeerId {
+    /// Adds a member to the peer that listens at `addr`. The first one's `profile` sets it up.
+    pub(crate) fn join(&mut self, addr: SocketAddr, profile: &Profile) -> PeerId {
         let id = *self.by_addr.entry(addr).or_insert_with(|| {
-            let peer = Peer { addr, members: 0, window, rota: Rota::default() };
+            let window = SharedWindow::new(FIRST_WINDOWS * profile.congestion.initial_window);
+            let peer = Peer { addr, members: 0, window, keepalive: Keepalive::default() };
             if let Some(id) = self.vacant.pop() {
                 self.places[id.0] = peer;
                 return id;

@@ -10,12 +10,47 @@ use std::time::Duration;
 
 use crate::wire::QpNum;
 
+/// After this many ticks in line with a response, one packet goes out of turn. The peer cannot see
+/// the line, and gives up on a response of which nothing comes for a whole timeout.
+const OVERDUE_TICKS: u8 = 2;
+
 /// What one queue pair counts for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Load {
     pub in_flight: u32,
     /// Whether it has anything in flight or to send.
     pub active: bool,
+}
+
+/// One queue pair's place in a [`SharedWindow`].
+#[derive(Debug, Default)]
+pub(crate) struct Seat {
+    qp: QpNum,
+    load: Load,
+    waiting: bool,
+    /// The window's acks at the last tick.
+    acks_seen: u64,
+    /// The packets that it may still send before it waits again. A wait earns a whole turn's
+    /// packets, in however many turns, or narrow flows would get less.
+    earned: u16,
+    /// The ticks in a row that it has spent in line with a response to send.
+    owing_ticks: u8,
+}
+
+impl Seat {
+    pub(crate) fn new(qp: QpNum) -> Self {
+        Self { qp, ..Self::default() }
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.waiting
+    }
+
+    /// Ends a turn that it was admitted to. `sent` is its packets, if it has more to send.
+    pub(crate) fn on_turn(&mut self, sent: Option<u16>) {
+        self.earned =
+            sent.filter(|sent| self.earned >= 2 * sent).map_or(0, |sent| self.earned - sent);
+    }
 }
 
 #[derive(Debug)]
@@ -30,21 +65,14 @@ pub(crate) struct SharedWindow {
     /// The least of the queue pairs' round trips. Most of them only ever see the others' queue.
     least_rtt: Duration,
     /// Counts acks, so that those who wait can tell that the line moves.
-    pub acks: u64,
+    acks: u64,
 }
 
 impl SharedWindow {
     /// A window of `limit` packets until the first hint.
     pub(crate) fn new(limit: u32) -> Self {
-        Self {
-            limit,
-            in_flight: 0,
-            active: 0,
-            line: VecDeque::new(),
-            peak_gbps: 0,
-            least_rtt: Duration::MAX,
-            acks: 0,
-        }
+        let (line, least_rtt) = (VecDeque::new(), Duration::MAX);
+        Self { limit, in_flight: 0, active: 0, line, peak_gbps: 0, least_rtt, acks: 0 }
     }
 
     /// How many queue pairs have anything in flight or to send.
@@ -53,48 +81,72 @@ impl SharedWindow {
     }
 
     /// Replaces a queue pair's load.
-    pub(crate) fn recount(&mut self, before: Load, now: Load) {
-        self.in_flight = self.in_flight - before.in_flight + now.in_flight;
-        self.active = self.active - u32::from(before.active) + u32::from(now.active);
+    ///
+    /// The packets of one that has `timed_out` must not keep the others waiting. They stop counting,
+    /// and until the next ack there is room for as many more, so that a line of queue pairs whose
+    /// counterparts are gone clears in a few timeouts.
+    pub(crate) fn report(&mut self, seat: &mut Seat, mut load: Load, timed_out: bool) {
+        if timed_out {
+            load.in_flight = 0;
+            self.limit = self.limit.saturating_add(seat.load.in_flight);
+        }
+        let before = std::mem::replace(&mut seat.load, load);
+        self.in_flight = self.in_flight - before.in_flight + load.in_flight;
+        self.active = self.active - u32::from(before.active) + u32::from(load.active);
     }
 
-    /// Takes the hint and the round trip of the queue pair with `load`, and returns the new limit, which
-    /// `window` works out from a rate and a time. Until it shows that it can take more, the peer
-    /// is assumed to take `assumed_gbps`.
-    pub(crate) fn apply_hint(
+    /// Takes a queue pair's latest hint and least round trip, and returns the new limit, which
+    /// `window_for` works out from a rate and a time. Until it shows that it can take more, the
+    /// peer is assumed to take `assumed_gbps`.
+    pub(crate) fn on_hint(
         &mut self,
-        load: Load,
-        gbps: u16,
-        rtt: Duration,
+        seat: &Seat,
+        (gbps, rtt): (u16, Duration),
         assumed_gbps: u32,
-        window: impl FnOnce(u32, Duration) -> u32,
+        window_for: impl FnOnce(u32, Duration) -> u32,
     ) -> u32 {
+        // A peer that gives no hints leaves the rate to the link.
+        let gbps = if gbps == 0 { u16::MAX } else { gbps };
+        self.acks += 1;
         self.peak_gbps = self.peak_gbps.max(gbps);
         // One that is alone in flight starts afresh, so that a longer route is not starved for good.
-        let alone = self.in_flight == load.in_flight;
-        self.least_rtt = if alone { rtt } else { self.least_rtt.min(rtt) };
+        self.least_rtt = if self.is_alone(seat) { rtt } else { self.least_rtt.min(rtt) };
         let pooled = u32::from(gbps) * self.active.max(1);
         let rate = pooled.min(assumed_gbps.max(self.peak_gbps.into()));
-        self.limit = window(rate, self.least_rtt).max(1);
+        self.limit = window_for(rate, self.least_rtt).max(1);
         self.limit
     }
 
-    /// Notes that `packets` have vanished. Until the next ack there is room for as many more, so
-    /// that a line of queue pairs whose counterparts are gone clears in a few timeouts.
-    pub(crate) fn write_off(&mut self, packets: u32) {
-        self.limit = self.limit.saturating_add(packets);
+    fn is_alone(&self, seat: &Seat) -> bool {
+        self.in_flight == seat.load.in_flight
     }
 
-    /// Whether `qp`, with its `load`, may send now. If not it is in line, and `waiting` says so.
-    pub(crate) fn admit(&mut self, qp: QpNum, load: Load, waiting: &mut bool) -> bool {
-        let room = self.in_flight < self.limit || self.in_flight == load.in_flight;
-        let admitted = room && self.line.front().is_none_or(|&first| first == qp);
-        match (std::mem::replace(waiting, !admitted), admitted) {
-            (true, true) => drop(self.line.pop_front()),
-            (false, false) => self.line.push_back(qp),
+    /// The most packets that a queue pair may send now, if any. Otherwise it is in line, and a wait
+    /// earns it the packets of a whole `turn`.
+    pub(crate) fn admit(&mut self, seat: &mut Seat, turn: u16) -> Option<u16> {
+        if seat.earned > 0 {
+            return Some(u16::MAX);
+        }
+        let room = self.in_flight < self.limit || self.is_alone(seat);
+        let admitted = room && self.line.front().is_none_or(|&first| first == seat.qp);
+        match (std::mem::replace(&mut seat.waiting, !admitted), admitted) {
+            (true, true) => (_, seat.earned) = (self.line.pop_front(), turn),
+            (false, false) => self.line.push_back(seat.qp),
             _ => {}
         }
-        admitted
+        let most =
+            if admitted { u16::MAX } else { (seat.owing_ticks >= OVERDUE_TICKS).then_some(1)? };
+        seat.owing_ticks = 0;
+        Some(most)
+    }
+
+    /// Counts a tick of a queue pair's watchdog. Says whether it waits in a line that has moved, and
+    /// whether it is to send out of turn because it `responds` to a request.
+    pub(crate) fn tick(&self, seat: &mut Seat, responds: impl FnOnce() -> bool) -> (bool, bool) {
+        let moved = std::mem::replace(&mut seat.acks_seen, self.acks) != self.acks;
+        let owing = seat.waiting && responds();
+        seat.owing_ticks = if owing { seat.owing_ticks.saturating_add(1) } else { 0 };
+        (seat.waiting && moved, seat.owing_ticks >= OVERDUE_TICKS)
     }
 
     /// The queue pair that has waited longest, if there is room for it.
@@ -102,7 +154,43 @@ impl SharedWindow {
         self.line.front().copied().filter(|_| self.in_flight < self.limit)
     }
 
-    pub(crate) fn leave_line(&mut self, qp: QpNum) {
-        self.line.retain(|&waiting| waiting != qp);
+    pub(crate) fn leave(&mut self, mut seat: Seat) {
+        self.report(&mut seat, Load::default(), false);
+        if seat.waiting {
+            self.line.retain(|&waiting| waiting != seat.qp);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A window of ten packets that the first of three queue pairs has overfilled.
+    fn full() -> (SharedWindow, [Seat; 3]) {
+        let (mut window, mut seats) = (SharedWindow::new(10), [0, 1, 2].map(QpNum).map(Seat::new));
+        window.report(&mut seats[0], Load { in_flight: 50, active: true }, false);
+        (window, seats)
+    }
+
+    #[test]
+    fn those_who_wait_are_admitted_in_turn_once_there_is_room() {
+        let (mut window, [mut first, mut second, mut third]) = full();
+        assert!(window.admit(&mut first, 64).is_some(), "it is alone in flight");
+        assert_eq!([&mut third, &mut second].map(|seat| window.admit(seat, 64)), [None, None]);
+        window.leave(first);
+        assert_eq!((window.next_in_line(), window.admit(&mut second, 64)), (Some(QpNum(2)), None));
+        assert!(window.admit(&mut third, 64).is_some() && window.next_in_line() == Some(QpNum(1)));
+    }
+
+    #[test]
+    fn a_response_that_waits_long_sends_one_packet_out_of_turn() {
+        let (mut window, [_, mut seat, _]) = full();
+        for (overdue, most) in [(false, None), (false, None), (true, Some(1)), (false, None)] {
+            assert_eq!(
+                (window.tick(&mut seat, || true).1, window.admit(&mut seat, 64)),
+                (overdue, most)
+            );
+        }
     }
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::PortPair;
 use super::health::{Complaint, Health};
+use crate::profile::Failover;
 use crate::proto::{Arrival, PairStats, Time};
-use crate::wire::{FlowId, PortSet};
+use crate::wire::{Bits256, FlowId, PortSet};
 
 /// Whether a port pair carries data, or why not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +45,8 @@ pub(crate) struct Pairs {
     shunned: usize,
     /// An Active Port Set that is fully applied, so that repeats of it cost nothing.
     applied: Option<PortSet>,
+    /// When those that are out of use are next sent an echo.
+    probe_at: Option<Time>,
 }
 
 impl Pairs {
@@ -59,7 +62,7 @@ impl Pairs {
                 bytes_sent: 0,
             })
             .collect();
-        Self { pairs, base, cursor: base, shunned: 0, applied: None }
+        Self { pairs, base, cursor: base, shunned: 0, applied: None, probe_at: None }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -169,13 +172,33 @@ impl Pairs {
         health.shun(why, now);
     }
 
-    pub(crate) fn any_shunned(&self) -> bool {
-        self.shunned > 0
+    pub(crate) fn probe_at(&self) -> Option<Time> {
+        self.probe_at
     }
 
-    /// Whether `pair` is out of use and has no run of echoes under way.
-    pub(crate) fn needs_probe(&mut self, pair: usize, now: Time) -> bool {
-        self.pairs[pair].health.needs_probe(now)
+    /// Has the pairs that are out of use probed by `at`, if there are any.
+    pub(crate) fn keep_probing(&mut self, at: Time) {
+        if self.shunned > 0 {
+            self.probe_at.get_or_insert(at);
+        }
+    }
+
+    /// The pairs to send an echo on now. Echoes cost no stall, as data on a dead plane would. They
+    /// go on only while the queue pair is `active`.
+    pub(crate) fn due_for_probe(&mut self, now: Time, rules: &Failover, active: bool) -> Bits256 {
+        let mut due = Bits256::EMPTY;
+        if self.probe_at.take_if(|at| *at <= now).is_some() {
+            for pair in 0..self.len() {
+                if self.pairs[pair].health.is_shunned_for(rules.retry_interval, now) {
+                    self.revive(pair);
+                }
+                due.set(pair, self.pairs[pair].health.needs_probe(now));
+            }
+            if active {
+                self.keep_probing(now + rules.probe_interval);
+            }
+        }
+        due
     }
 
     /// The pair that a packet came over, if it is out of use.
@@ -185,7 +208,7 @@ impl Pairs {
                 && pair.ends.local == arrival.port
                 && pair.ends.addr.ip() == arrival.from.ip()
         };
-        self.any_shunned().then(|| self.pairs.iter().position(matches))?
+        (self.shunned > 0).then(|| self.pairs.iter().position(matches))?
     }
 
     /// An ack arrived, so the pair that it came over is not silent in either direction.
@@ -205,15 +228,6 @@ impl Pairs {
         }
         self.revive(pair);
         None
-    }
-
-    /// Gives the pairs that have been out of use for `patience` another chance.
-    pub(crate) fn retry_shunned(&mut self, now: Time, patience: Duration) {
-        for pair in 0..self.len() {
-            if self.pairs[pair].health.is_shunned_for(patience, now) {
-                self.revive(pair);
-            }
-        }
     }
 
     fn revive(&mut self, pair: usize) {

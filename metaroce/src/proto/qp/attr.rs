@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::profile::Profile;
-use crate::proto::{Access, CqId, PortPair, SrqId};
+use crate::proto::{Access, CqId, Error, PortPair, SrqId, limits};
 use crate::wire::{Csn, Fsn, Msn, Mtu, QpNum};
 
 /// The state of a queue pair, as in verbs.
@@ -143,6 +143,18 @@ impl RtrAttr {
             first_fsn: Fsn(0),
         }
     }
+
+    /// Checks it for a device with so many `ports`.
+    pub(super) fn validate(&self, ports: u8) -> Result<(), Error> {
+        self.profile.validate()?;
+        limits::check("port pairs", self.pairs.len(), limits::MAX_PORT_PAIRS)?;
+        let exists =
+            |pair: &PortPair| pair.local < ports && usize::from(pair.remote) < limits::MAX_PORTS;
+        if self.pairs.is_empty() {
+            return Err(Error::Invalid("no plane of this device is wired to a plane of the peer"));
+        }
+        self.pairs.iter().all(exists).then_some(()).ok_or(Error::NotFound("port"))
+    }
 }
 
 /// What a queue pair needs to be ready to send.
@@ -160,6 +172,19 @@ pub struct RtsAttr {
     pub rnr_retry: u8,
     /// How many reads and atomics may be outstanding. Later ones wait their turn.
     pub max_rd_atomic: u16,
+}
+
+impl RtsAttr {
+    pub(super) fn attempts(&self) -> u32 {
+        u32::from(self.retry_cnt) + 1
+    }
+
+    /// How long to try without progress, unless that is left to the profile (10.4).
+    pub(super) fn total_timeout(&self, profile: &Profile) -> Option<Duration> {
+        let attempt =
+            (1..=31).contains(&self.timeout).then(|| Duration::from_nanos(4096 << self.timeout))?;
+        Some((attempt * self.attempts()).max(profile.limits.min_qp_timeout))
+    }
 }
 
 impl Default for RtsAttr {

@@ -1,118 +1,96 @@
-//! A queue pair: where tags, flows, windows and port pairs meet.
+//! A queue pair: its [`Queues`], and from RTR on a [`Connection`] that carries them.
 //!
-//! Each file is one task: `state` changes state and `failure` ends tags. `receive` takes data and
-//! `acknowledge` answers it. `choose` picks a flow, `steering` its path, `turn_size` and `plan` its
-//! packets, and `transmit` sends them; `feedback` takes the answers and `congestion` learns from
-//! them. `timers` acts on silence, `patience` says how soon, `control` handles RNR-Cancel and echo,
-//! and `siblings` deals with the other queue pairs that have the same peer.
+//! [`Qp`] only passes each event on, and then tells the agenda what has changed.
 
-mod acknowledge;
 mod attr;
-mod choose;
-mod congestion;
-mod control;
-mod failure;
-mod feedback;
+mod connection;
+mod context;
+mod echoes;
+mod intake;
+mod liveness;
 mod lives;
-mod patience;
-mod plan;
-mod receive;
+mod queues;
+mod receiver;
 mod sender;
-mod siblings;
-mod state;
-mod steering;
-mod timers;
-mod transmit;
-mod turn_size;
 mod watchdog;
 
 use std::sync::Arc;
 
 pub use attr::{Psn, QpState, RtrAttr, RtsAttr, TagAttr, Transition};
-pub(crate) use control::answer_echo;
-pub(crate) use plan::Turn;
-pub(crate) use receive::nak;
+pub(crate) use echoes::echo_response;
+pub(crate) use intake::nak;
+pub(crate) use sender::Turn;
 
-use self::acknowledge::Receiver;
+use self::connection::Connection;
+use self::context::{Context, Ends};
 use self::lives::PastLives;
-use self::sender::Sender;
-use self::siblings::Membership;
-use self::watchdog::Watchdog;
+use self::queues::Queues;
+use super::agenda::{Call, Needs, Ticket};
 use super::host::Host;
-use super::message::{Tags, Terms};
-use super::trickle::Trickle;
-use super::{Controller, Counters, Error, PdId, PostError, QpStats, RecvWr, SendWr, Time};
+use super::time::earliest;
+use super::{
+    Arrival, Controller, Counters, Error, Outlet, PdId, PostError, QpStats, RecvWr, SendWr, Time,
+};
 use crate::profile::Profile;
-use crate::wire::{Body, FlowId, Header, QpNum, Tag};
+use crate::wire::{Body, EchoState, Header, Packet, QpNum, Tag};
+
+/// How many of the profile's `linger` a destroyed queue pair stays at most, however busy its peer.
+const MAX_LINGERS: u32 = 8;
 
 #[derive(Debug)]
 pub(crate) struct Qp {
-    num: QpNum,
-    pd: PdId,
-    state: QpState,
-    /// The peer's queue pair, from RTR until the next reset.
-    peer: Option<QpNum>,
+    ends: Ends,
     profile: Arc<Profile>,
-    terms: Terms,
-    tags: Tags,
-    sender: Sender,
-    receiver: Receiver,
-    watchdog: Watchdog,
-    membership: Option<Membership>,
+    queues: Queues,
+    connection: Option<Connection>,
     past: PastLives,
-    /// When it was connected, and how many echoes it had sent by then.
-    born: (Time, u64),
-    /// Paces the answers to its peer's echoes, which may be asked for from any address.
-    echoes: Trickle,
     /// The application's controller, which outlives a reset.
-    pub controller: Option<Box<dyn Controller>>,
-    pub counters: Counters,
-    /// Whether a peer was told to wait until this queue pair is ready.
-    pub owes_cancel: bool,
+    controller: Option<Box<dyn Controller>>,
+    counters: Counters,
+    ticket: Ticket,
     /// Once it is destroyed: the latest time until which it answers retransmissions.
     gone_by: Option<Time>,
-    /// Its entry in the host's timers.
-    timer: Option<Time>,
-    /// Whether it is in the host's line of senders.
-    sending: bool,
 }
 
 impl Qp {
     pub(crate) fn new(num: QpNum, pd: PdId, profile: Arc<Profile>) -> Self {
         Self {
-            num,
-            pd,
-            state: QpState::Reset,
-            peer: None,
-            terms: Terms::default(),
-            tags: Tags::default(),
-            sender: Sender::unconnected(&profile),
-            receiver: Receiver::default(),
-            watchdog: Watchdog::default(),
-            membership: None,
+            ends: Ends { ours: num, ..Ends::default() },
+            profile,
+            queues: Queues::new(num, pd),
+            connection: None,
             past: PastLives::default(),
-            born: (Time::ZERO, 0),
-            echoes: Trickle::default(),
             controller: None,
             counters: Counters::default(),
-            owes_cancel: false,
+            ticket: Ticket::default(),
             gone_by: None,
-            timer: None,
-            sending: false,
-            profile,
         }
     }
 
-    pub(crate) fn state(&self) -> QpState {
-        self.state
-    }
-
+    /// The peer's queue pair, from RTR until the next reset.
     pub(crate) fn peer(&self) -> Option<QpNum> {
-        self.peer
+        self.connection.is_some().then_some(self.ends.theirs)
     }
 
     pub(crate) fn profile(&self) -> &Profile {
         &self.profile
+    }
+
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub(crate) fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    /// The queues, for a change that does not concern the connection.
+    pub(crate) fn queues_mut(&mut self) -> &mut Queues {
+        &mut self.queues
+    }
+
+    pub(crate) fn set_controller(&mut self, controller: Box<dyn Controller>) {
+        self.controller = Some(controller);
     }
 
     /// Whether it is destroyed and only lingers.
@@ -120,9 +98,101 @@ impl Qp {
         self.gone_by.is_some()
     }
 
-    /// The state as the handle of `tag` sees it.
-    pub(crate) fn tag_state(&self, tag: Tag) -> Option<QpState> {
-        Some(if self.tags.get(tag)?.failed { QpState::Error } else { self.state })
+    /// Until when a destroyed queue pair answers: a while after the last packet that it took.
+    pub(crate) fn lingers_until(&self) -> Option<Time> {
+        let latest = self.gone_by?;
+        let heard = self.connection.as_ref().and_then(Connection::heard_data_at);
+        Some(heard.map_or(Time::ZERO, |at| at + self.profile.limits.linger).min(latest))
+    }
+
+    #[inline]
+    fn split<'a>(
+        &'a mut self,
+        host: &'a mut Host,
+    ) -> (Context<'a>, &'a mut Option<Connection>, &'a mut PastLives) {
+        let Self { queues, counters, controller, profile, ends, .. } = self;
+        let cx = Context { host, queues, counters, controller, profile, ends: *ends };
+        (cx, &mut self.connection, &mut self.past)
+    }
+
+    /// Gives `event` to the connection, if there is one, and brings the agenda up to date.
+    #[inline]
+    fn handle<T: Default>(
+        &mut self,
+        host: &mut Host,
+        event: impl FnOnce(&mut Connection, &mut Context<'_>) -> T,
+    ) -> T {
+        let (mut cx, connection, _) = self.split(host);
+        let (outcome, mut needs) = match connection {
+            Some(connection) => (event(connection, &mut cx), connection.settle(&mut cx)),
+            None => {
+                cx.queues.take_chores();
+                (T::default(), Needs::default())
+            }
+        };
+        needs.timer = earliest(needs.timer, earliest(self.queues.deadline(), self.lingers_until()));
+        host.agenda.update(self.ends.ours, &mut self.ticket, needs);
+        outcome
+    }
+
+    /// The same after a change to the queues alone.
+    fn settle(&mut self, host: &mut Host) {
+        self.handle(host, |_, _| {});
+    }
+
+    pub(crate) fn modify(&mut self, host: &mut Host, transition: Transition) -> Result<(), Error> {
+        match transition {
+            Transition::Init(access) => self.queues.enter_init(access)?,
+            Transition::Rtr(attr) => {
+                self.queues.enter_rtr(&attr, host.ports.count())?;
+                (self.ends.theirs, self.ends.their_port) =
+                    (attr.dest_qp_num, attr.pairs[0].addr.port());
+                self.profile = attr.profile.clone();
+                let (mut cx, connection, past) = self.split(host);
+                *connection = Some(Connection::new(&mut cx, &attr, past));
+            }
+            Transition::Rts(attr) => {
+                let timeout = attr.total_timeout(&self.profile);
+                self.queues.enter_rts(&attr, timeout)?;
+                if let Some((connection, timeout)) = self.connection.as_mut().zip(timeout) {
+                    connection.set_timeout(timeout, attr.attempts());
+                }
+            }
+            Transition::Error => self.queues.stop(None, &mut host.stores),
+            Transition::Reset => {
+                self.disconnect(host);
+                self.queues.reset(&mut host.stores);
+            }
+        }
+        self.settle(host);
+        Ok(())
+    }
+
+    fn disconnect(&mut self, host: &mut Host) {
+        let (mut cx, connection, past) = self.split(host);
+        if let Some(connection) = connection.take() {
+            connection.close(&mut cx, past);
+        }
+    }
+
+    /// Destroys one tag, and with the last the queue pair, which lingers so that a peer whose
+    /// last ack was lost is answered when it asks again.
+    pub(crate) fn destroy_tag(&mut self, host: &mut Host, tag: Tag) {
+        self.queues.destroy_tag(tag, host.now, &mut host.stores);
+        self.settle(host);
+        if self.queues.live_tags().next().is_none() {
+            self.queues.stop(None, &mut host.stores);
+            self.settle(host);
+            self.gone_by = Some(host.now + MAX_LINGERS * self.profile.limits.linger);
+            self.handle(host, Connection::flush_acks);
+        }
+    }
+
+    /// Ends the lingering, and returns what the queue pair counted.
+    pub(crate) fn retire(mut self: Box<Self>, host: &mut Host) -> Counters {
+        self.disconnect(host);
+        host.agenda.forget(self.ends.ours, &self.ticket);
+        self.counters
     }
 
     #[inline]
@@ -132,18 +202,8 @@ impl Qp {
         tag: Tag,
         wr: SendWr,
     ) -> Result<(), PostError<SendWr>> {
-        let Some(queues) = self.tags.get_mut(tag).filter(|queues| !queues.destroyed) else {
-            return Err(PostError::new(Error::NotFound("tag"), wr));
-        };
-        if !matches!(self.state, QpState::Rts | QpState::Error) {
-            return Err(PostError::new(
-                Error::State { action: "post a send", state: self.state },
-                wr,
-            ));
-        }
-        queues.post_send(wr, self.terms.mtu, &mut host.stores)?;
-        self.review(host, tag);
-        self.watch(host);
+        self.queues.post_send(tag, wr, host.now, &mut host.stores)?;
+        self.handle(host, Connection::on_post);
         Ok(())
     }
 
@@ -153,61 +213,120 @@ impl Qp {
         tag: Tag,
         wr: RecvWr,
     ) -> Result<(), PostError<RecvWr>> {
-        let Some(queues) = self.tags.get_mut(tag).filter(|queues| !queues.destroyed) else {
-            return Err(PostError::new(Error::NotFound("tag"), wr));
-        };
-        if self.state == QpState::Reset {
-            return Err(PostError::new(
-                Error::State { action: "post a receive", state: self.state },
-                wr,
-            ));
-        }
-        if queues.post_recv(wr, &mut host.stores)? {
-            self.send_cancel(host, tag);
+        if self.queues.post_recv(tag, wr, &mut host.stores)? {
+            self.on_tag_ready(host, tag);
         }
         Ok(())
     }
 
-    /// A header from us to the peer.
-    fn header(&self, flow: FlowId, body: Body) -> Header {
-        Header { flow, dst_qp: self.peer.unwrap_or_default(), src_qp: self.num, body }
+    /// What `tag` refused a message for is there now.
+    pub(crate) fn on_tag_ready(&mut self, host: &mut Host, tag: Tag) {
+        self.queues.owe_cancel(tag);
+        self.settle(host);
     }
 
-    /// Joins the line of senders if there may be anything to send.
-    fn schedule(&mut self, host: &mut Host) {
-        if self.tags.any_in_line() || !self.sender.repairing.is_empty() {
-            self.get_in_line(host);
-        }
-        self.report_load(host);
+    pub(crate) fn on_cq_overflow(&mut self, host: &mut Host, tag: Tag) {
+        self.queues.on_cq_overflow(
+            tag,
+            self.profile.limits.fail_on_cq_overflow,
+            host.now,
+            &mut host.stores,
+        );
+        self.settle(host);
     }
 
-    fn get_in_line(&mut self, host: &mut Host) {
-        if !std::mem::replace(&mut self.sending, true) {
-            host.sending.push_back(self.num);
+    pub(crate) fn on_ports_changed(&mut self, host: &mut Host) {
+        self.handle(host, |connection, _| connection.on_ports_changed());
+    }
+
+    pub(crate) fn on_call(&mut self, host: &mut Host, call: Call) {
+        self.handle(host, |connection, cx| connection.on_call(cx, call));
+    }
+
+    /// Takes a packet from the peer.
+    #[inline]
+    pub(crate) fn on_packet(&mut self, host: &mut Host, arrival: &Arrival, packet: &Packet<'_>) {
+        self.handle(host, |connection, cx| connection.on_packet(cx, arrival, packet));
+    }
+
+    /// Counts a packet from anyone else. Returns our state, if it is to be answered (5.2.3, 5.2.4).
+    pub(crate) fn on_stranger(&mut self, header: &Header) -> Option<QpState> {
+        if self.connection.is_some() {
+            self.counters.dropped_source_qp_mismatch += 1;
+            return None;
         }
+        self.counters.dropped_qp_not_ready += 1;
+        if matches!(header.body, Body::Data(_)) {
+            self.queues.on_not_ready();
+        }
+        Some(self.queues.state())
+    }
+
+    /// What it says to an echo `request` about `tag` from anyone but its peer.
+    pub(crate) fn echo_state(&self, arrival: &Arrival, request: &Header, tag: Tag) -> EchoState {
+        if self.past.include(request.src_qp) {
+            return EchoState::UNKNOWN_QP;
+        }
+        let pairs = self.connection.as_ref().map(|connection| connection.sender().pairs());
+        echoes::state_of(&self.queues, pairs, self.profile.flows.receive, (arrival, request), tag)
+    }
+
+    pub(crate) fn on_timer(&mut self, host: &mut Host) {
+        self.ticket.timer_fired();
+        self.handle(host, Connection::on_timer);
+    }
+
+    pub(crate) fn on_ack_delay(&mut self, host: &mut Host) {
+        self.handle(host, |connection, cx| connection.on_ack_delay(cx));
+    }
+
+    /// Sends one train of acks, `in_turn` or ahead of its data, and says whether any was owed.
+    pub(crate) fn send_acks(
+        &mut self,
+        host: &mut Host,
+        in_turn: bool,
+        out: &mut impl Outlet,
+    ) -> bool {
+        if in_turn {
+            self.ticket.acks_served();
+        }
+        self.handle(host, |connection, cx| connection.send_acks(cx, out))
+    }
+
+    /// Takes a turn, and says whether it sent anything.
+    pub(crate) fn transmit(
+        &mut self,
+        host: &mut Host,
+        turn: &mut Turn,
+        out: &mut impl Outlet,
+    ) -> bool {
+        self.ticket.data_served();
+        let sent = self.handle(host, |connection, cx| connection.transmit(cx, turn, out));
+        host.agenda.end_turn(self.ends.ours, if sent { self.profile.flows.turns } else { 0 });
+        sent
     }
 
     pub(crate) fn stats(&self, host: &Host) -> QpStats {
-        let sender = &self.sender;
-        QpStats {
-            state: self.state,
-            dest_qp_num: self.peer,
-            mtu: self.terms.mtu,
-            failed_tags: self
-                .tags
-                .iter()
-                .filter(|queues| queues.failed)
-                .map(|queues| queues.tag())
-                .collect(),
+        let (failed, rules) =
+            (self.queues.tags().iter().filter(|it| it.failed), &self.profile.congestion);
+        let mut stats = QpStats {
+            state: self.queues.state(),
+            dest_qp_num: self.peer(),
+            mtu: self.queues.terms().mtu,
+            failed_tags: failed.map(|queues| queues.tag()).collect(),
             counters: self.counters.clone(),
-            fast_start: sender.fast_start.is_some(),
-            qwnd: sender.windows.qwnd(),
-            qwnd_max: sender.windows.cap(),
-            target_gbps: sender.target_gbps,
-            srtt: sender.rtt.map(|rtt| rtt.smoothed()),
-            min_rtt: sender.rtt.map(|rtt| rtt.least()),
-            flows: sender.flow_stats(),
-            pairs: sender.pairs.stats(host.ports.ready()),
+            fast_start: true,
+            qwnd: 0,
+            qwnd_max: rules.initial_window.max(rules.qwnd_min),
+            target_gbps: 0,
+            srtt: None,
+            min_rtt: None,
+            flows: Vec::new(),
+            pairs: Vec::new(),
+        };
+        if let Some(connection) = &self.connection {
+            connection.sender().describe(host, &mut stats);
         }
+        stats
     }
 }

@@ -22,34 +22,47 @@ pub(super) enum Ruling {
 
 #[derive(Debug, Default)]
 pub(super) struct Watchdog {
-    pub timeout: Duration,
-    /// Whether to expect the peer to be there even when nothing is under way.
-    pub keepalive: bool,
+    timeout: Duration,
     /// Whether our own work advanced, and whether the peer sent anything, since the last tick.
-    pub progressed: bool,
-    pub heard: bool,
+    progressed: bool,
+    heard: bool,
     next_tick: Option<Time>,
     stalled_ticks: u32,
     silent_ticks: u32,
 }
 
 impl Watchdog {
-    pub(super) fn new(timeout: Duration, keepalive: bool) -> Self {
-        Self { timeout, keepalive, ..Self::default() }
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { timeout, ..Self::default() }
     }
 
-    /// Starts ticking if it was not, and returns the time of the next tick.
-    pub(super) fn start(&mut self, now: Time) -> Time {
-        let next = now + self.period();
-        *self.next_tick.get_or_insert(next)
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub(super) fn set_timeout(&mut self, timeout: Duration) {
+        self.timeout = timeout;
+    }
+
+    pub(super) fn note(&mut self, heard: bool, progressed: bool) {
+        self.heard |= heard;
+        self.progressed |= progressed;
+    }
+
+    pub(super) fn has_heard(&self) -> bool {
+        self.heard
+    }
+
+    pub(super) fn start(&mut self, now: Time) {
+        self.next_tick = Some(now + self.period());
     }
 
     /// Starts ticking as if the peer had long been quiet, so that the next tick asks for an echo.
     /// That tick falls on a whole number of periods, where one wake-up serves many queue pairs.
-    pub(super) fn start_asking(&mut self, now: Time) -> Time {
+    pub(super) fn start_asking(&mut self, now: Time) {
         (self.silent_ticks, self.heard) = (QUIET_TICKS - 1, false);
         let next = (now.as_nanos() + 1).next_multiple_of(self.period().as_nanos() as u64);
-        *self.next_tick.insert(Time::from_nanos(next))
+        self.next_tick = Some(Time::from_nanos(next));
     }
 
     fn period(&self) -> Duration {
@@ -84,5 +97,29 @@ impl Watchdog {
         self.silent_ticks
             .checked_sub(QUIET_TICKS)
             .map_or(Ruling::Wait, |asked| Ruling::Ask(asked + 1))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_peer_is_asked_ever_more_before_it_is_given_up() {
+        let mut watchdog = Watchdog::new(Duration::from_secs(1));
+        let rulings = [(); 11].map(|()| watchdog.tick(Time::ZERO, false, true));
+        assert_eq!(rulings[1..4], [Ruling::Wait, Ruling::Ask(1), Ruling::Ask(2)]);
+        assert_eq!(rulings[9..], [Ruling::Ask(8), Ruling::GiveUp]);
+    }
+
+    #[test]
+    fn work_is_given_up_after_eight_ticks_without_progress_however_late_they_come() {
+        let mut watchdog = Watchdog::new(Duration::from_secs(1));
+        let hours = (1..).map(|hour| Time::ZERO + Duration::from_secs(3600 * hour));
+        let mut rulings = hours.map(|now| {
+            watchdog.note(true, false);
+            watchdog.tick(now, true, false)
+        });
+        assert_eq!(rulings.position(|ruling| ruling == Ruling::GiveUp), Some(7));
     }
 }

@@ -10,6 +10,7 @@ pub use grh::Grh;
 pub use send::{Ah, UdTarget};
 
 use self::send::Outgoing;
+use super::agenda::Ticket;
 use super::host::Host;
 use super::message::{Owner, Receive, Stores};
 use super::{Error, Event, PdId, QpState, SrqId, TagAttr, WcStatus};
@@ -29,7 +30,7 @@ pub(crate) struct UdQp {
     /// One source port, and so one path, for all that it sends: order is likely, if not promised.
     entropy: u16,
     /// Whether it is in the host's line of senders.
-    sending: bool,
+    ticket: Ticket,
 }
 
 impl UdQp {
@@ -46,7 +47,7 @@ impl UdQp {
             sends: VecDeque::new(),
             receives: VecDeque::new(),
             entropy: host.ports.draw_entropy(|_| false),
-            sending: false,
+            ticket: Ticket::default(),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::UdQp;
+use crate::proto::agenda::Needs;
 use crate::proto::host::Host;
 use crate::proto::io::TrainShape;
 use crate::proto::memory::Denied;
@@ -130,9 +131,8 @@ impl UdQp {
     }
 
     fn schedule(&mut self, host: &mut Host) {
-        if !self.sends.is_empty() && !std::mem::replace(&mut self.sending, true) {
-            host.sending.push_back(self.sq.qp);
-        }
+        let needs = Needs { data: !self.sends.is_empty(), ..Needs::default() };
+        host.agenda.update(self.sq.qp, &mut self.ticket, needs);
     }
 
     /// Takes its turn: one train of datagrams that go the same way. Says whether it had any.
@@ -142,7 +142,7 @@ impl UdQp {
         counters: &mut Counters,
         out: &mut impl Outlet,
     ) -> bool {
-        self.sending = false;
+        self.ticket.data_served();
         let Some(route) = self.sends.front().map(|send| send.route) else { return false };
         let (stores, mut shape, mut packets) = (&mut host.stores, TrainShape::new(TRAIN), 0);
         while let Some(send) = self.sends.pop_front_if(|send| {

@@ -10,12 +10,12 @@ const COST: Duration = Duration::from_micros(500);
 const SAVED: Duration = Duration::from_millis(128);
 
 #[derive(Debug, Default)]
-pub(crate) struct Trickle {
+pub(crate) struct RateLimit {
     /// When the answers so far will have been paid for.
     paid_at: Time,
 }
 
-impl Trickle {
+impl RateLimit {
     pub(crate) fn allows(&mut self, now: Time, payload_len: usize) -> bool {
         let allowed = self.paid_at < now + SAVED;
         if allowed {

@@ -6,13 +6,14 @@
 //! one counterpart is noticed when its turn comes.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use crate::proto::Time;
 use crate::wire::QpNum;
 
 const ATTENDED: u32 = 64;
 
-/// A queue pair's part in the rota.
+/// A queue pair's part in the keepalive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Duty {
     /// It has no keepalive.
@@ -26,19 +27,28 @@ pub(crate) enum Duty {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Rota {
+pub(crate) struct Keepalive {
     members: u32,
     asking: u32,
     resting: BTreeSet<QpNum>,
     last_asker: QpNum,
     /// When any member last found that it had heard from the peer.
-    pub heard_at: Time,
+    heard_at: Time,
 }
 
-impl Rota {
+impl Keepalive {
     /// Whether there are too many members for each to keep its own watch.
     pub(crate) fn is_crowded(&self) -> bool {
         self.members > ATTENDED
+    }
+
+    pub(crate) fn on_heard(&mut self, now: Time) {
+        self.heard_at = now;
+    }
+
+    /// For how long no member has heard from the peer.
+    pub(crate) fn silence(&self, now: Time) -> Duration {
+        now - self.heard_at
     }
 
     /// Moves `qp` from one duty to another.
@@ -74,5 +84,23 @@ impl Rota {
 
     pub(crate) fn resting(&self) -> impl Iterator<Item = QpNum> {
         self.resting.iter().copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn resting_members_ask_in_turn_and_only_so_many_at_once() {
+        let (mut keepalive, mut duties) = (Keepalive::default(), [Duty::Exempt; 100]);
+        for (qp, duty) in (1..).zip(&mut duties) {
+            keepalive.assign(QpNum(qp), duty, Duty::Resting);
+        }
+        while let Some(qp) = keepalive.next_to_ask() {
+            keepalive.assign(qp, &mut duties[qp.0 as usize - 1], Duty::Asking);
+        }
+        keepalive.assign(QpNum(1), &mut duties[0], Duty::Resting);
+        assert_eq!(keepalive.next_to_ask(), Some(QpNum(ATTENDED + 1)));
     }
 }

@@ -1,0 +1,313 @@
+//! A queue pair's dealings with its peer, from RTR until the next reset. Each event goes to the
+//! half that it concerns, and ends in [`Connection::settle`].
+
+use std::time::Duration;
+
+use super::attr::{QpState, RtrAttr};
+use super::context::{Context, Sign};
+use super::echoes::{self, Echoes};
+use super::intake::Intake;
+use super::liveness::{Activity, Liveness};
+use super::lives::PastLives;
+use super::queues::Chores;
+use super::receiver::Receiver;
+use super::sender::{Sender, Turn};
+use super::watchdog::{Ruling, TICKS_PER_TIMEOUT};
+use crate::proto::agenda::{Call, Needs};
+use crate::proto::host::Host;
+use crate::proto::limits::MAX_ECHO_PAYLOAD;
+use crate::proto::peer::PeerId;
+use crate::proto::time::earliest;
+use crate::proto::{Arrival, Outlet, Time, WcStatus};
+use crate::wire::{
+    Backoff, Bits256, Body, Control, ControlKind, Echo, EchoState, FlowId, Meth, Packet, Tag,
+};
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    peer: PeerId,
+    intake: Intake,
+    sender: Sender,
+    liveness: Liveness,
+    echoes: Echoes,
+    /// Whether it is to have a turn although nothing of its own has changed.
+    called: bool,
+}
+
+impl Connection {
+    pub(super) fn new(cx: &mut Context<'_>, attr: &RtrAttr, past: &PastLives) -> Self {
+        let (profile, now, ends) = (cx.profile, cx.host.now, cx.ends);
+        let peer = cx.host.peers.join(attr.pairs[0].addr, profile);
+        let backoff = Backoff::at_least(attr.min_rnr_timer.unwrap_or(profile.rnr.brnr_backoff));
+        let freshness = past.freshness(ends.theirs, now);
+        Self {
+            peer,
+            intake: Intake::new(Receiver::new(
+                attr.first_fsn,
+                freshness,
+                profile.recovery.ack_delay,
+                backoff,
+            )),
+            sender: Sender::new(cx, attr, peer, past.include(ends.theirs)),
+            liveness: Liveness::new(
+                cx.host,
+                ends.ours,
+                peer,
+                profile.limits.qp_timeout,
+                attr.keepalive,
+            ),
+            echoes: Echoes::new(now, cx.counters.echoes_sent as u16),
+            called: false,
+        }
+    }
+
+    /// Gives the peer `timeout` to answer, in so many `attempts` at first (10.4).
+    pub(super) fn set_timeout(&mut self, timeout: Duration, attempts: u32) {
+        self.liveness.set_timeout(timeout);
+        self.sender.limit_first_rto(timeout / attempts);
+    }
+
+    /// Sends the acks that it owes, and leaves its peer with a note of this life in `past`.
+    pub(super) fn close(mut self, cx: &mut Context<'_>, past: &mut PastLives) {
+        self.stop(cx.host);
+        self.intake.flush_acks(cx);
+        cx.host.peers.leave(self.peer);
+        let in_transit = self.sender.rtt().max(cx.profile.recovery.default_rtt);
+        past.remember(cx.ends.theirs, self.intake.receiver().clock(), cx.host.now + in_transit);
+    }
+
+    fn stop(&mut self, host: &mut Host) {
+        self.liveness.stop(host);
+        self.sender.stop(host);
+    }
+
+    pub(super) fn sender(&self) -> &Sender {
+        &self.sender
+    }
+
+    /// When the latest data packet came.
+    pub(super) fn heard_data_at(&self) -> Option<Time> {
+        self.intake.receiver().latest().map(|(_, at)| at)
+    }
+
+    /// Ends an event: does what the tags have left to do, and says what the device is to do next.
+    #[inline]
+    pub(super) fn settle(&mut self, cx: &mut Context<'_>) -> Needs {
+        if let Some(chores) = cx.queues.take_chores() {
+            self.do_chores(cx, &chores);
+        }
+        let data = self.sender.settle(cx) | std::mem::take(&mut self.called);
+        let receiver = self.intake.receiver();
+        Needs {
+            timer: earliest(self.sender.deadline(), self.liveness.deadline()),
+            acks: receiver.owes_acks(),
+            held_ack: receiver.held().map(|(_, until)| until),
+            data,
+        }
+    }
+
+    #[cold]
+    fn do_chores(&mut self, cx: &mut Context<'_>, chores: &Chores) {
+        for &(request, code) in &chores.late_naks {
+            self.intake.send_late_nak(cx, request, code);
+        }
+        let cancels =
+            if cx.queues.state() == QpState::Error { Bits256::EMPTY } else { chores.cancels };
+        for tag in cancels.iter() {
+            // The way that the refused data came is known to work.
+            let route = match self.intake.receiver().latest() {
+                Some((arrival, _)) => cx.route_back(&arrival),
+                None => {
+                    let home = self.sender.pairs().get(self.sender.pairs().home(FlowId(0)));
+                    cx.host.route_to(home.local, home.addr, cx.profile.packets.ack_dscp)
+                }
+            };
+            self.intake.send_cancel(cx, Tag(tag as u8), route);
+        }
+        if chores.sweep {
+            self.sender.sweep(cx);
+        }
+        if chores.stop {
+            self.stop(cx.host);
+        }
+    }
+
+    pub(super) fn on_post(&mut self, cx: &mut Context<'_>) {
+        self.liveness.watch(cx.host);
+    }
+
+    pub(super) fn on_ports_changed(&mut self) {
+        self.sender.reconsider();
+    }
+
+    pub(super) fn on_call(&mut self, cx: &mut Context<'_>, call: Call) {
+        match call {
+            Call::Send => self.called = true,
+            Call::Ask => self.liveness.take_turn(cx.host),
+            Call::GiveUp if self.liveness.is_resting() => give_up(cx),
+            Call::GiveUp => {}
+        }
+    }
+
+    #[inline]
+    pub(super) fn on_packet(
+        &mut self,
+        cx: &mut Context<'_>,
+        arrival: &Arrival,
+        packet: &Packet<'_>,
+    ) {
+        let (flow, payload) = (packet.header.flow, packet.payload);
+        let sign = match &packet.header.body {
+            Body::Data(data) => {
+                let stopped = || self.sender.is_stopped_by_hrnr();
+                let sign = self.intake.on_data(cx, (arrival, flow), data, payload, stopped);
+                if self.liveness.deadline().is_none()
+                    && cx.queues.tags().get(data.meth.tag).is_some_and(|it| it.awaits_peer())
+                {
+                    self.liveness.watch(cx.host);
+                }
+                sign
+            }
+            Body::Ack(ack) => self.sender.on_ack(cx, arrival, flow, ack),
+            Body::RnrCancel(cancel) => {
+                self.sender.on_cancel(cx, cancel);
+                Sign::Alive
+            }
+            Body::Control(control) => self.on_control(cx, arrival, packet, control),
+            Body::Undefined(opcode) => {
+                self.intake.on_undefined(cx, arrival, flow, Meth::of_reserved(*opcode, payload));
+                Sign::Nothing
+            }
+            Body::Datagram(_) => Sign::Nothing,
+        };
+        self.liveness.note(sign);
+    }
+
+    fn on_control(
+        &mut self,
+        cx: &mut Context<'_>,
+        arrival: &Arrival,
+        packet: &Packet<'_>,
+        control: &Control,
+    ) -> Sign {
+        match (&control.kind, self.echoes.asked_at(control, cx.host.now)) {
+            (ControlKind::EchoRequest(asked), _) if packet.payload.len() <= MAX_ECHO_PAYLOAD => {
+                let (pairs, flows) = (Some(self.sender.pairs()), cx.profile.flows.receive);
+                let state =
+                    echoes::state_of(cx.queues, pairs, flows, (arrival, &packet.header), asked.tag);
+                let response = echoes::echo_response(cx.host, control, asked.tag, state, flows);
+                self.echoes.answer(cx, arrival, packet.header.reply(response), packet.payload);
+                Sign::Alive
+            }
+            (ControlKind::EchoResponse(echo), Some(asked)) => {
+                self.on_echo(cx, arrival, echo, asked)
+            }
+            _ => {
+                cx.counters.dropped_control += 1;
+                Sign::Nothing
+            }
+        }
+    }
+
+    fn on_echo(
+        &mut self,
+        cx: &mut Context<'_>,
+        arrival: &Arrival,
+        echo: &Echo,
+        asked: Time,
+    ) -> Sign {
+        if let Some(pair) = self.sender.on_echo(cx, arrival, echo, cx.host.now - asked) {
+            self.ask(cx, pair, None);
+        }
+        let gone = echo.state == EchoState::UNKNOWN_QP;
+        if gone && self.liveness.is_asking() {
+            cx.queues.stop(Some(WcStatus::RemOpErr), &mut cx.host.stores);
+        } else if gone || echo.state == EchoState::UNKNOWN_TAG {
+            cx.queues.on_counterpart_gone(echo.tag, cx.host.now, &mut cx.host.stores);
+        }
+        if gone { Sign::Nothing } else { Sign::Alive }
+    }
+
+    fn ask(&mut self, cx: &mut Context<'_>, pair: usize, tag: Option<Tag>) {
+        self.echoes.ask(cx, self.sender.pairs().get(pair), tag, self.sender.flow_limit());
+    }
+
+    pub(super) fn on_ack_delay(&mut self, cx: &Context<'_>) {
+        self.intake.on_ack_delay(cx);
+    }
+
+    pub(super) fn flush_acks(&mut self, cx: &mut Context<'_>) {
+        self.intake.flush_acks(cx);
+    }
+
+    /// Sends one train of acks, and says whether any was owed.
+    pub(super) fn send_acks(&mut self, cx: &mut Context<'_>, out: &mut impl Outlet) -> bool {
+        self.intake.send_acks(cx, out)
+    }
+
+    /// Takes a turn, and says whether it sent anything.
+    pub(super) fn transmit(
+        &mut self,
+        cx: &mut Context<'_>,
+        turn: &mut Turn,
+        out: &mut impl Outlet,
+    ) -> bool {
+        let planned = self.sender.plan(cx, turn);
+        if let Some(flow) = planned {
+            if cx.profile.rate.probe_rtt && cx.counters.packets_sent == 0 {
+                self.ask(cx, self.sender.pair_of(flow), None);
+            }
+            let route = self.sender.route(cx, flow);
+            let rider = self.intake.release_held_ack(cx, &route, turn.lone_shape(), out);
+            self.sender.send(cx, (flow, route), turn, rider, out);
+        }
+        if planned.is_some() || self.sender.is_waiting() {
+            self.liveness.watch(cx.host);
+        }
+        planned.is_some()
+    }
+
+    pub(super) fn on_timer(&mut self, cx: &mut Context<'_>) {
+        let unproven = self.sender.on_timer(cx);
+        cx.counters.brnr_probes_sent += cx.queues.on_timer(cx.host.now, &mut cx.host.stores);
+        unproven.iter().for_each(|pair| self.ask(cx, pair, None));
+        if self.liveness.deadline().is_some_and(|tick| tick <= cx.host.now) {
+            self.on_tick(cx);
+        }
+    }
+
+    fn on_tick(&mut self, cx: &mut Context<'_>) {
+        let (excused, overdue) = self.sender.on_tick(cx);
+        self.called |= overdue;
+        if excused {
+            self.liveness.excuse();
+        }
+        let (tags, pairs) = (cx.queues.tags(), self.sender.pairs().len());
+        let activity = Activity {
+            working: self.sender.is_busy() || tags.iter().any(|queues| queues.awaits_progress()),
+            awaits_peer: tags.iter().any(|queues| queues.awaits_peer()),
+            failed: cx.queues.state() == QpState::Error,
+        };
+        match self.liveness.tick(cx.host, activity) {
+            Ruling::Wait => {}
+            Ruling::Ask(times) => {
+                (0..times as usize * pairs).for_each(|n| self.ask(cx, n % pairs, None))
+            }
+            Ruling::GiveUp => give_up(cx),
+        }
+        // A tag that fails sends no word of it, and a NAK can be lost. So a tag that waits in vain
+        // asks after its counterpart, or it would wait for as long as the other tags keep busy.
+        let (stuck, unanswered) = cx.queues.tags_mut().0.tick(TICKS_PER_TIMEOUT);
+        if unanswered && self.liveness.is_asking() {
+            return give_up(cx);
+        }
+        for tag in stuck.iter() {
+            self.ask(cx, cx.counters.echoes_sent as usize % pairs, Some(Tag(tag as u8)));
+        }
+        cx.queues.review_all(stuck, cx.host.now, &mut cx.host.stores);
+    }
+}
+
+fn give_up(cx: &mut Context<'_>) {
+    cx.queues.stop(Some(WcStatus::RetryExcErr), &mut cx.host.stores);
+}

@@ -1,0 +1,532 @@
+//! The outbound half of a connection. It passes each event to its parts, which know nothing of
+//! each other: the [`Flows`], their [`Steering`], their [`Congestion`] and their [`LossTimers`].
+
+mod congestion;
+mod evaluation;
+mod flows;
+mod hold;
+mod loss;
+mod plan;
+mod screen;
+mod steering;
+mod turn;
+
+use std::time::Duration;
+
+use self::congestion::Congestion;
+use self::evaluation::Evaluation;
+use self::flows::Flows;
+use self::hold::Hold;
+use self::loss::{LossTimers, Outlook};
+use self::plan::{Planner, end_fast_start, ways};
+use self::steering::Steering;
+use self::turn::Envelope;
+pub(crate) use self::turn::Turn;
+use super::attr::RtrAttr;
+use super::context::{Context, Sign};
+use crate::profile::SackMode;
+use crate::proto::agenda::Call;
+use crate::proto::cc::Feedback;
+use crate::proto::flow::{Expiry, Fate};
+use crate::proto::host::Host;
+use crate::proto::message::Frame;
+use crate::proto::peer::{Load, PeerId, Seat};
+use crate::proto::port::Pairs;
+use crate::proto::time::earliest;
+use crate::proto::{
+    Arrival, FlowStats, Outlet, PairState, QpState, QpStats, Route, Tally, Time, WcStatus,
+};
+use crate::wire::{Ack, AckStatus, Backoff, Bits256, FlowId, Header, NakCode, RnrCancel, Tag};
+
+/// The ECN field of every data packet: ECT(0) (6.1).
+const ECT0: u8 = 0b10;
+/// Fewer silent flows than this could all have lost their packets.
+const MANY_FLOWS: usize = 4;
+
+fn outlook<'a>(
+    cx: &Context<'_>,
+    flows: &'a Flows,
+    steering: &'a Steering,
+) -> Outlook<impl Fn() -> bool + use<'a>> {
+    let ready = cx.host.ports.ready();
+    let all_wait = move || {
+        let (busy, pairs) = (flows.busy(), steering.pairs());
+        let waiting: Bits256 = busy.iter().map(|flow| steering.path(flow).pair).collect();
+        busy.iter().count() >= MANY_FLOWS
+            && (0..pairs.len())
+                .all(|pair| waiting.get(pair) || pairs.state(pair, ready) != PairState::Up)
+    };
+    Outlook { now: cx.host.now, tail: !cx.queues.tags().any_in_line(), all_wait }
+}
+
+#[derive(Debug)]
+pub(super) struct Sender {
+    flows: Flows,
+    steering: Steering,
+    congestion: Congestion,
+    timers: LossTimers,
+    evaluation: Evaluation,
+    hold: Hold,
+    peer: PeerId,
+    /// Its place in the window that it shares with the peer's other queue pairs, if it does.
+    seat: Option<Seat>,
+    sent_at: Time,
+    /// Whether anything has happened since this was last asked that may let it send.
+    changed: bool,
+}
+
+impl Sender {
+    /// `reused` says that an earlier life of the queue pair had the same peer.
+    pub(super) fn new(cx: &Context<'_>, attr: &RtrAttr, peer: PeerId, reused: bool) -> Self {
+        let (profile, now) = (&attr.profile, cx.host.now);
+        // Odd multipliers and the high bits: consecutive numbers must not land on one port.
+        let numbers = u64::from(cx.ends.ours.0) << 32 | u64::from(cx.ends.theirs.0);
+        let hash =
+            (numbers.rotate_left(17) ^ numbers ^ cx.host.salt).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self {
+            flows: Flows::new(attr.first_fsn, reused),
+            steering: Steering::new(Pairs::new(&attr.pairs, hash >> 40), now),
+            congestion: Congestion::new(profile.clone(), attr.path_mtu, attr.pairs.len(), now),
+            timers: LossTimers::new(profile.clone(), now),
+            evaluation: Evaluation::new(profile),
+            hold: Hold::default(),
+            peer,
+            seat: (profile.rate.per_peer && profile.rate.obey_hints)
+                .then(|| Seat::new(cx.ends.ours)),
+            sent_at: now,
+            changed: false,
+        }
+    }
+
+    pub(super) fn limit_first_rto(&mut self, limit: Duration) {
+        self.timers.limit_first_rto(limit);
+    }
+
+    pub(super) fn pairs(&self) -> &Pairs {
+        self.steering.pairs()
+    }
+
+    pub(super) fn flow_limit(&self) -> usize {
+        self.congestion.windows().flow_limit()
+    }
+
+    pub(super) fn rtt(&self) -> Duration {
+        self.timers.rtt().smoothed()
+    }
+
+    /// Whether any packet is unsettled.
+    pub(super) fn is_busy(&self) -> bool {
+        !self.flows.busy().is_empty()
+    }
+
+    /// Whether it is in line for the shared window.
+    pub(super) fn is_waiting(&self) -> bool {
+        self.seat.as_ref().is_some_and(Seat::is_waiting)
+    }
+
+    /// Whether a request that an HRNR turned away keeps some flow from sending any more.
+    pub(super) fn is_stopped_by_hrnr(&self) -> bool {
+        let is_full = |flow| self.flows.window(flow).room() == 0;
+        self.hold.is_unresolved() && self.flows.busy().iter().any(is_full)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Time> {
+        earliest(earliest(self.timers.deadline(), self.hold.deadline()), self.pairs().probe_at())
+    }
+
+    /// Ends an event. Says whether it is worth asking for a turn.
+    #[inline]
+    pub(super) fn settle(&mut self, cx: &mut Context<'_>) -> bool {
+        if !(std::mem::take(&mut self.changed) | cx.queues.take_changed()) {
+            return false;
+        }
+        self.report_load(cx);
+        cx.queues.tags().any_in_line() || self.flows.any_repairing()
+    }
+
+    /// Brings the shared window up to date, and calls the next in line if that makes room.
+    fn report_load(&mut self, cx: &mut Context<'_>) {
+        let Some(seat) = &mut self.seat else { return };
+        let (in_flight, window) = (self.flows.in_flight(), &mut cx.host.peers[self.peer].window);
+        let load = Load { in_flight, active: in_flight > 0 || cx.queues.tags().any_in_line() };
+        window.report(seat, load, self.timers.has_timed_out());
+        cx.host.agenda.call(window.next_in_line(), Call::Send);
+    }
+
+    /// Looks at every flow again, after a change that concerns them all.
+    pub(super) fn reconsider(&mut self) {
+        self.flows.touch_all(self.flow_limit());
+        self.changed = true;
+    }
+
+    /// Takes the frames of failed messages off the flows, which the other tags still need.
+    pub(super) fn sweep(&mut self, cx: &mut Context<'_>) {
+        let tags = cx.queues.tags_mut().0;
+        self.flows.abandon(|_, frame| {
+            tags.get_mut(frame.tag).is_none_or(|it| it.drop_if_obsolete(frame))
+        });
+    }
+
+    /// Called once there is nothing more to send.
+    pub(super) fn stop(&mut self, host: &mut Host) {
+        self.hold = Hold::default();
+        if let Some(seat) = self.seat.take() {
+            let window = &mut host.peers[self.peer].window;
+            window.leave(seat);
+            host.agenda.call(window.next_in_line(), Call::Send);
+        }
+    }
+
+    /// Plans a turn, retransmissions before new data (7.2), and returns its flow.
+    pub(super) fn plan(&mut self, cx: &mut Context<'_>, turn: &mut Turn) -> Option<usize> {
+        let Self { flows, steering, congestion, timers, seat, .. } = self;
+        let mut planner = Planner { flows, steering, congestion, timers, held: self.hold.is_on() };
+        turn.runs.clear();
+        let flow = planner.repair(cx, turn).or_else(|| {
+            let (window, rules) = (&mut cx.host.peers[self.peer].window, &cx.profile.flows);
+            let most = seat.as_mut().map_or(Some(u16::MAX), |seat| window.admit(seat, rules.train));
+            let crowd = window.active() > rules.transmit.into();
+            let flow = planner.data(cx, turn, most?, cx.host.now - self.sent_at, crowd);
+            if let Some(seat) = seat {
+                seat.on_turn(
+                    flow.filter(|_| cx.queues.tags().any_in_line()).map(|_| turn.packets()),
+                );
+            }
+            flow
+        });
+        if flow.is_none() {
+            self.report_load(cx);
+        }
+        flow
+    }
+
+    pub(super) fn pair_of(&self, flow: usize) -> usize {
+        self.steering.path(flow).pair
+    }
+
+    pub(super) fn route(&self, cx: &Context<'_>, flow: usize) -> Route {
+        let path = self.steering.path(flow);
+        let (ends, tos) = (self.pairs().get(path.pair), cx.profile.packets.data_dscp << 2 | ECT0);
+        Route { port: ends.local, entropy: path.entropy, to: ends.addr, tos }
+    }
+
+    /// Sends the turn that was planned for `flow`, with `rider` at its end.
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context<'_>,
+        (flow, route): (usize, Route),
+        turn: &Turn,
+        rider: Option<Header>,
+        out: &mut impl Outlet,
+    ) {
+        let (window, now, link) =
+            (self.flows.window(flow), cx.host.now, cx.host.ports.total_gbps());
+        let envelope = Envelope {
+            flow: FlowId(flow as u16),
+            route,
+            una: window.una(),
+            last: window.next() - 1,
+            desired_gbps: self.congestion.desired_gbps(
+                cx.queues.tags().backlog(),
+                self.rtt(),
+                link,
+            ),
+        };
+        let (bytes, pair) = (turn.emit(cx, envelope, rider, out), self.pair_of(flow));
+        tracing::trace!(qp = %cx.ends.ours, flow, pair, packets = turn.packets(), "sent a turn");
+        self.steering.pairs_mut().count_sent(pair, bytes);
+        self.steering.pairs_mut().keep_probing(now + cx.profile.failover.probe_interval);
+        self.timers.on_send(flow, now, !self.is_busy(), !cx.queues.tags().any_in_line());
+        self.sent_at = now;
+        self.touch(cx, flow);
+    }
+
+    /// Takes note of a change to `flow`.
+    fn touch(&mut self, cx: &Context<'_>, flow: usize) {
+        self.flows.touch(flow);
+        self.changed = true;
+        self.watch(cx, flow);
+    }
+
+    fn watch(&mut self, cx: &Context<'_>, flow: usize) {
+        if self.flows.window(flow).in_flight() > 0 {
+            self.timers.watch(flow, &outlook(cx, &self.flows, &self.steering));
+        }
+    }
+
+    pub(super) fn on_ack(
+        &mut self,
+        cx: &mut Context<'_>,
+        arrival: &Arrival,
+        id: FlowId,
+        ack: &Ack,
+    ) -> Sign {
+        let (flow, now) = (id.index(), cx.host.now);
+        let Some(echoed) = screen::screen(cx, &self.flows, &self.timers, flow, ack) else {
+            return Sign::Nothing;
+        };
+        cx.counters.count_ack_received(ack);
+        self.timers.on_heard(&outlook(cx, &self.flows, &self.steering));
+        self.steering.pairs_mut().acked(arrival);
+        self.steering.pairs_mut().update_remote(
+            ack.active_ports,
+            now,
+            cx.profile.failover.debounce,
+        );
+        let sign = match ack.status {
+            AckStatus::InOrder | AckStatus::OutOfOrder => {
+                self.on_progress(cx, id, ack, echoed, Backoff::default())
+            }
+            AckStatus::Brnr(backoff) => self.on_progress(cx, id, ack, echoed, backoff),
+            AckStatus::Hrnr(backoff) => self.on_hrnr(cx, flow, ack, backoff),
+            AckStatus::Nak(code) => {
+                self.on_nak(cx, id, ack, code);
+                Sign::Alive
+            }
+        };
+        // Only now, so that a sample does not move the cap that its own flow is held to (6.3.3).
+        cx.counters.rtt.record(now - echoed);
+        self.timers.on_sample(flow, now - echoed, now);
+        if self.congestion.needs_new_least_rtt(now, self.rtt()) {
+            self.timers.forget_least_rtt();
+        }
+        if !matches!(ack.status, AckStatus::Hrnr(_) | AckStatus::Nak(_)) {
+            self.apply_hint(cx, ack.rate_gbps);
+        }
+        self.evaluation.run_if_due(cx, &self.flows, &self.timers, &mut self.congestion);
+        self.touch(cx, flow);
+        sign
+    }
+
+    /// Settles what an ack reports, finds what it shows to be lost, and moves the windows.
+    fn on_progress(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: FlowId,
+        ack: &Ack,
+        echoed: Time,
+        backoff: Backoff,
+    ) -> Sign {
+        let (flow, now, (tags, terms)) = (id.index(), cx.host.now, cx.queues.tags_mut());
+        let (mut acked, mut requests, mut touched) = (0, false, Bits256::EMPTY);
+        let window = self.flows.window_mut(flow);
+        window.apply(ack, echoed, |frame, fate| {
+            let Some(queues) = tags.get_mut(frame.tag) else { return };
+            touched.set(frame.tag.0.into(), true);
+            requests |= frame.is_request();
+            if fate == Fate::Delivered {
+                acked += 1;
+                queues.on_delivered(frame, terms, &mut cx.host.stores);
+            } else {
+                cx.counters.brnr_bits_received += 1;
+                queues.on_refused(frame, backoff, terms, now);
+            }
+        });
+        let rules = &cx.profile.recovery;
+        match rules.sack {
+            SackMode::Immediate => window.detect_gaps(ack.max, 0, rules.eager.then_some(echoed)),
+            SackMode::Delayed => {
+                let tolerance = rules.reorder_tolerance * f64::from(self.congestion.fwnd(flow));
+                window.detect_gaps(ack.max, tolerance as u16, None);
+            }
+            SackMode::Off => {}
+        }
+        if requests {
+            self.hold.on_request_settled(now);
+        }
+        cx.queues.review_all(touched, now, &mut cx.host.stores);
+        self.learn(cx, id, (acked, ack.cnp.into()), echoed);
+        cx.queues.end_hrnr_if_ready();
+        // A request that is refused has its own limit. A response has none but the watchdog.
+        if acked > 0 || requests { Sign::Progress } else { Sign::Alive }
+    }
+
+    /// Tells the parts what became of packets of flow `id` that were sent at `echoed`.
+    fn learn(
+        &mut self,
+        cx: &mut Context<'_>,
+        id: FlowId,
+        (acked, marked): (u32, u32),
+        echoed: Time,
+    ) {
+        let (flow, now, rtt) = (id.index(), cx.host.now, self.timers.rtt());
+        let (pair, sample) = (self.pair_of(flow), now - echoed);
+        self.flows.count(
+            flow,
+            Tally { delivered: acked.into(), marked: marked.into(), ..Tally::default() },
+        );
+        self.steering.pairs_mut().count_delivered(pair, acked);
+        if marked > 0 {
+            self.congestion.on_mark(now);
+            self.steering
+                .on_congestion(now, rtt.smoothed(), || self.congestion.windows().smallest());
+        }
+        if self.congestion.in_fast_start() {
+            let (tags, terms) = cx.queues.tags_mut();
+            if marked == 0 && tags.peek(terms, !self.hold.is_on()).is_none() {
+                return;
+            }
+            end_fast_start(&mut self.congestion, &mut self.flows);
+        }
+        let feedback = Feedback {
+            acked,
+            marked,
+            window_limited: self.congestion.was_limiting(echoed),
+            slow: self.timers.measured().is_some_and(|rtt| rtt.is_slow(sample)),
+            relative_rtt: self.timers.rtt_on(flow).relative_to(&rtt),
+            stretch: sample.div_duration_f64(self.steering.pairs_mut().least_rtt(pair, sample)),
+        };
+        self.congestion.on_ack(id, feedback, cx.counters);
+    }
+
+    /// Sets QWND_max from a rate hint, or from the last one if this is zero (6.3.2).
+    fn apply_hint(&mut self, cx: &mut Context<'_>, gbps: u16) {
+        self.congestion.on_hint(gbps);
+        let Some(rtt) = self.timers.measured() else { return };
+        let (link, congestion) = (cx.host.ports.total_gbps(), &self.congestion);
+        let pooled = self.seat.as_ref().map_or(0, |seat| {
+            let hint = (congestion.target_gbps(), rtt.least());
+            let window_for = |gbps: u32, rtt| congestion.window_for(gbps.min(link), rtt);
+            cx.host.peers[self.peer].window.on_hint(seat, hint, cx.host.receive_gbps, window_for)
+        });
+        self.congestion.cap(&rtt, link, pooled.min(cx.profile.congestion.initial_window));
+    }
+
+    /// Holds all requests. The refused ones keep their FSNs (8.5.6).
+    fn on_hrnr(&mut self, cx: &mut Context<'_>, flow: usize, ack: &Ack, backoff: Backoff) -> Sign {
+        let window = self.flows.window_mut(flow);
+        if !window.frame(ack.cumulative).is_some_and(|frame| frame.is_request()) {
+            return Sign::Alive;
+        }
+        tracing::trace!(qp = %cx.ends.ours, wait = ?backoff.duration(), "the peer is not ready");
+        window.postpone(ack.cumulative, Frame::is_request);
+        if !self.hold.on_hrnr(cx.host.now, backoff, &cx.profile.rnr) {
+            cx.queues.stop(Some(WcStatus::RnrRetryExcErr), &mut cx.host.stores);
+        }
+        Sign::Progress
+    }
+
+    #[cold]
+    fn on_nak(&mut self, cx: &mut Context<'_>, id: FlowId, nak: &Ack, code: NakCode) {
+        match (code, self.flows.window(id.index()).frame(nak.cumulative)) {
+            (NakCode::FlowUnsupported, _) if id.0 == 0 => {}
+            // The count is optional. Without it, all that is known is that this flow is one too many.
+            (NakCode::FlowUnsupported, _) if nak.rate_gbps == 0 => self.keep_flows(cx, id.0),
+            (NakCode::FlowUnsupported, _) => self.keep_flows(cx, nak.rate_gbps.min(id.0)),
+            (_, Some(frame)) => {
+                cx.queues.reject(frame, code.into(), cx.host.now, &mut cx.host.stores)
+            }
+            (_, None) => _ = screen::on_late_nak(cx, nak),
+        }
+    }
+
+    /// Moves the frames and windows of all flows that the peer lacks to those that it has (8.5.6).
+    fn keep_flows(&mut self, cx: &mut Context<'_>, supported: u16) {
+        tracing::debug!(qp = %cx.ends.ours, supported, "the peer supports fewer flows");
+        self.congestion.keep_flows(supported);
+        let (tags, mut touched) = (cx.queues.tags_mut().0, Bits256::EMPTY);
+        self.flows.abandon(|flow, frame| {
+            let moves = flow >= supported.into();
+            if let Some(queues) = tags.get_mut(frame.tag).filter(|_| moves) {
+                queues.on_withdrawn(frame);
+                touched.set(frame.tag.0.into(), true);
+            }
+            moves
+        });
+        cx.queues.review_all(touched, cx.host.now, &mut cx.host.stores);
+    }
+
+    /// Takes an RNR-Cancel (4.10.1).
+    pub(super) fn on_cancel(&mut self, cx: &mut Context<'_>, cancel: &RnrCancel) {
+        let ends_hrnr = self.hold.is_on() && cancel.tag == Tag(0);
+        let sends = cx.queues.state() == QpState::Rts;
+        let queues = cx.queues.tags_mut().0.get_mut(cancel.tag).filter(|_| sends);
+        let ends_brnr = queues.is_some_and(|queues| queues.sq.on_cancel(cancel.posted_csn));
+        if ends_hrnr {
+            self.hold.lift();
+            self.reconsider();
+        }
+        if ends_hrnr || ends_brnr {
+            cx.counters.rnr_cancels_applied += 1;
+            self.apply_hint(cx, cancel.rate_gbps);
+        } else {
+            cx.counters.rnr_cancels_dropped += 1;
+        }
+        cx.queues.review(cancel.tag, cx.host.now, &mut cx.host.stores);
+    }
+
+    /// Takes the answer to an echo. Returns its pair if that needs another to prove itself.
+    pub(super) fn on_echo(
+        &mut self,
+        cx: &Context<'_>,
+        arrival: &Arrival,
+        echo: &crate::wire::Echo,
+        rtt: Duration,
+    ) -> Option<usize> {
+        self.congestion.on_echo(rtt);
+        let pairs = self.steering.pairs_mut();
+        pairs.update_remote(echo.active_ports, cx.host.now, cx.profile.failover.debounce);
+        pairs.echoed(arrival)
+    }
+
+    /// Acts on what is overdue, and returns the port pairs to send an echo on.
+    pub(super) fn on_timer(&mut self, cx: &mut Context<'_>) -> Bits256 {
+        let (now, rules) = (cx.host.now, cx.profile);
+        if self.hold.expire(now) {
+            self.reconsider();
+        }
+        self.timers.unwatch_all();
+        for flow in self.flows.busy().iter() {
+            if self.flows.window(flow).in_flight() == 0 {
+                continue;
+            }
+            let Some(expiry) = self.timers.expire(flow, &outlook(cx, &self.flows, &self.steering))
+            else {
+                self.watch(cx, flow);
+                continue;
+            };
+            tracing::trace!(qp = %cx.ends.ours, flow, ?expiry, "an ack is overdue");
+            if let Expiry::Timeout(in_a_row) = expiry {
+                cx.counters.timeouts += 1;
+                self.flows.window_mut(flow).time_out(now, rules.recovery.rto_burst);
+                if self.steering.on_timeout(flow, in_a_row, &rules.failover, now, &mut ways(cx)) {
+                    self.reconsider();
+                }
+            } else {
+                self.flows.window_mut(flow).probe();
+            }
+            self.touch(cx, flow);
+        }
+        let active = now - self.sent_at <= rules.failover.probe_interval || self.is_busy();
+        self.steering.pairs_mut().due_for_probe(now, &rules.failover, active)
+    }
+
+    /// Called on each tick of the watchdog. Says whether waiting has been as good as progress, and
+    /// whether a response has waited so long for the shared window that it needs a turn.
+    pub(super) fn on_tick(&mut self, cx: &Context<'_>) -> (bool, bool) {
+        let responds = || cx.queues.tags().iter().any(|queues| queues.responses() > 0);
+        let window = &cx.host.peers[self.peer].window;
+        let (moves, overdue) =
+            self.seat.as_mut().map(|seat| window.tick(seat, responds)).unwrap_or_default();
+        // While an HRNR holds transmission, its own limit applies instead (10.4).
+        (self.hold.is_on() || moves && !self.is_busy(), overdue)
+    }
+
+    pub(super) fn describe(&self, host: &Host, stats: &mut QpStats) {
+        let (windows, rtt) = (self.congestion.windows(), self.timers.measured());
+        (stats.fast_start, stats.target_gbps) =
+            (self.congestion.in_fast_start(), self.congestion.target_gbps());
+        (stats.qwnd, stats.qwnd_max) = (windows.qwnd(), windows.cap());
+        (stats.srtt, stats.min_rtt) = rtt.map(|rtt| (rtt.smoothed(), rtt.least())).unzip();
+        stats.pairs = self.pairs().stats(host.ports.ready());
+        stats.flows.extend((0..self.flows.len()).map(|flow| FlowStats {
+            id: FlowId(flow as u16),
+            pair: self.pair_of(flow),
+            entropy: self.steering.path(flow).entropy,
+            fwnd: self.congestion.fwnd(flow),
+            in_flight: self.flows.window(flow).outstanding(),
+            srtt: self.timers.measured_on(flow).map(|rtt| rtt.smoothed()),
+            tally: self.flows.tally(flow),
+        }));
+    }
+}

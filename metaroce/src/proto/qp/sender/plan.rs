@@ -1,0 +1,240 @@
+//! Deciding which flow sends next, and which packets (7.2).
+
+use super::congestion::Congestion;
+use super::flows::Flows;
+use super::loss::LossTimers;
+use super::steering::{Steering, Ways};
+use super::turn::{Planned, Turn};
+use crate::proto::Tally;
+use crate::proto::flow::Cause;
+use crate::proto::io::TrainShape;
+use crate::proto::qp::context::Context;
+use crate::wire::FlowId;
+
+/// No window is moved to fill the trains of a flow whose round trip is this many times the average.
+const SLOW_PATH: f64 = 2.0;
+
+pub(super) fn ways<'a>(cx: &'a mut Context<'_>) -> Ways<'a> {
+    Ways { ports: &mut cx.host.ports, counters: cx.counters }
+}
+
+pub(super) fn end_fast_start(congestion: &mut Congestion, flows: &mut Flows) {
+    if congestion.end_fast_start() {
+        tracing::trace!(qwnd = congestion.windows().qwnd(), "fast start ends");
+        flows.touch_all(congestion.windows().flow_limit());
+    }
+}
+
+/// The sender's parts, borrowed for as long as it takes to plan one turn.
+pub(super) struct Planner<'a> {
+    pub flows: &'a mut Flows,
+    pub steering: &'a mut Steering,
+    pub congestion: &'a mut Congestion,
+    pub timers: &'a mut LossTimers,
+    /// Whether an HRNR holds all requests.
+    pub held: bool,
+}
+
+impl Planner<'_> {
+    /// Plans one train of retransmissions, and returns its flow.
+    pub(super) fn repair(&mut self, cx: &mut Context<'_>, turn: &mut Turn) -> Option<usize> {
+        while let Some(flow) = self.flows.next_repairing() {
+            if !self.steering.steer_repair(flow, &mut ways(cx)) {
+                continue;
+            }
+            let (held, now, mut loss_runs) = (self.held, cx.host.now, 0);
+            turn.shape = TrainShape::new(cx.profile.flows.train);
+            while let Some((fsn, frame, cause)) = (self.flows.window_mut(flow))
+                .next_repair(self.congestion.fwnd(flow), |frame| !held || !frame.is_request())
+                && let Some(what) = cx.queues.tags().describe(frame, cx.queues.terms())
+                && let mut planned = Planned::new(frame, what, cx.queues.terms().mtu)
+                && turn.shape.admit(planned.packet_len(), 1) > 0
+            {
+                tracing::trace!(qp = %cx.ends.ours, flow, fsn = fsn.0, ?cause, "retransmitting");
+                let meth = &mut planned.data.meth;
+                (meth.fsn, meth.ack_request, meth.retransmission, meth.timeout) =
+                    (fsn, true, true, cause == Cause::Timeout);
+                let continues_run =
+                    turn.runs.last().is_some_and(|last| last.data.meth.fsn + 1 == fsn);
+                loss_runs += u32::from(cause == Cause::Gap && !continues_run);
+                turn.runs.push(planned);
+                self.flows.window_mut(flow).resent(fsn, now);
+                self.count_repair(cx, flow, cause);
+            }
+            if !turn.runs.is_empty() {
+                let pair = self.steering.path(flow).pair;
+                self.steering.pairs_mut().count_lost(pair, loss_runs, now, cx.host.ports.ready());
+                return Some(flow);
+            }
+        }
+        None
+    }
+
+    /// Counts a retransmission. The window pays for a loss here, when it is repaired, so that a
+    /// timeout that proves false costs only what was sent again.
+    fn count_repair(&mut self, cx: &mut Context<'_>, flow: usize, cause: Cause) {
+        let (now, timed_out) = (cx.host.now, u64::from(cause == Cause::Timeout));
+        self.flows.count(flow, Tally { retransmitted: 1, timed_out, ..Tally::default() });
+        cx.counters.retransmits += 1;
+        match cause {
+            Cause::Gap => {
+                cx.counters.retransmits_by_sack += 1;
+                self.timers.on_gap(now);
+                let (rtt, windows) = (self.timers.rtt().smoothed(), self.congestion.windows());
+                self.steering.on_congestion(now, rtt, || windows.smallest());
+            }
+            Cause::Timeout => cx.counters.retransmits_by_timeout += 1,
+            Cause::Probe => return cx.counters.retransmits_eager += 1,
+            Cause::NotReady => return,
+        }
+        end_fast_start(self.congestion, self.flows);
+        self.congestion.on_loss(
+            FlowId(flow as u16),
+            (cause == Cause::Gap).then_some(now),
+            cx.counters,
+        );
+    }
+
+    /// Plans a turn of new data, of `most` packets at most, and returns its flow. The queue pair
+    /// last sent data `idle` ago, and may be one of a `crowd` that is busy with the same peer.
+    pub(super) fn data(
+        &mut self,
+        cx: &mut Context<'_>,
+        turn: &mut Turn,
+        most: u16,
+        idle: std::time::Duration,
+        crowd: bool,
+    ) -> Option<usize> {
+        let ((tags, terms), now) = (cx.queues.tags_mut(), cx.host.now);
+        let run = tags.peek(terms, !self.held)?;
+        let (mut planned, mut alike) = (Planned::new(run.first, run.what, terms.mtu), run.packets);
+        if self.flows.busy().is_empty() {
+            self.congestion.on_first_packet(now, idle);
+        }
+        let full_train = TrainShape::capacity(planned.packet_len());
+        let choice = self.fast_start_flow(cx, crowd).or_else(|| self.open_flow(cx, full_train));
+        let Some((flow, quota)) = choice else {
+            self.congestion.on_blocked(now);
+            return None;
+        };
+        if self.congestion.in_fast_start() && self.congestion.fwnd(flow) == 0 {
+            (planned.data.meth.ack_request, alike) = (true, 1);
+        }
+        let mut quota = quota.min(cx.profile.flows.train).min(most);
+        let ((tags, terms), window) = (cx.queues.tags_mut(), self.flows.window_mut(flow));
+        turn.shape = TrainShape::new(quota);
+        loop {
+            planned.count = turn.shape.admit(planned.packet_len(), alike);
+            if planned.count == 0 {
+                // What is left of the quota is kept, unless it fills a train or ends the backlog.
+                let full_train = TrainShape::capacity(planned.packet_len());
+                if quota < full_train && u64::from(quota) < tags.backlog() {
+                    break;
+                }
+                (turn.shape, planned.starts_train) = (TrainShape::new(quota), true);
+                continue;
+            }
+            tags.take(planned.frame, planned.count, now);
+            planned.data.meth.fsn = window.next();
+            (0..planned.count).for_each(|later| window.push(planned.frame.later(later), now));
+            quota -= planned.count;
+            turn.runs.push(planned);
+            let Some(run) = tags.peek(terms, !self.held) else { break };
+            (planned, alike) = (Planned::new(run.first, run.what, terms.mtu), run.packets);
+        }
+        if cx.profile.limits.wqe_timeout.is_some() {
+            turn.runs
+                .iter()
+                .for_each(|run| cx.queues.review(run.frame.tag, now, &mut cx.host.stores));
+        }
+        cx.queues.tags_mut().0.end_turn();
+        self.congestion.on_new_data(flow, turn.packets());
+        if self.congestion.fwnd(flow) < cx.profile.recovery.small_window {
+            turn.runs.iter_mut().for_each(|planned| planned.data.meth.ack_request = true);
+        }
+        Some(flow)
+    }
+
+    fn open_through(&mut self, cx: &mut Context<'_>, flow: usize) {
+        if self.flows.len() <= flow {
+            self.flows.open_through(flow);
+            self.timers.open_through(flow);
+            self.steering.open_through(flow, &mut cx.host.ports);
+        }
+    }
+
+    /// Says whether `flow` has a path for new data.
+    fn steer(&mut self, cx: &mut Context<'_>, flow: usize) -> bool {
+        let empty = self.flows.window(flow).is_empty();
+        if empty && self.steering.is_searching(flow) {
+            self.timers.forget_path(flow);
+        }
+        self.steering.steer_data(flow, empty, &mut ways(cx))
+    }
+
+    /// The flow that fast start fills next and how many packets it may take, while it lasts.
+    fn fast_start_flow(&mut self, cx: &mut Context<'_>, crowd: bool) -> Option<(usize, u16)> {
+        if !self.congestion.in_fast_start() {
+            return None;
+        }
+        let rtt = self.timers.rtt().smoothed();
+        if let Some((flow, quota)) = self.congestion.fast_start_flow(cx.host.now, rtt, crowd) {
+            self.open_through(cx, flow);
+            let room = self.flows.window(flow).room();
+            if room > 0 && self.steer(cx, flow) {
+                return Some((flow, quota.min(room)));
+            }
+        }
+        end_fast_start(self.congestion, self.flows);
+        None
+    }
+
+    /// The next flow in turn that has window for a train worth sending, and how much it has.
+    ///
+    /// While there is window to spare, the sender's own core is the bottleneck, and only a full
+    /// train is worth sending.
+    fn open_flow(&mut self, cx: &mut Context<'_>, full_train: u16) -> Option<(usize, u16)> {
+        let (grown, activated) = self.congestion.take_growth();
+        self.flows.reopen(grown);
+        if let Some(flow) = activated.map(FlowId::index)
+            && flow < self.flows.len()
+            && self.flows.window(flow).is_empty()
+        {
+            self.steering.change_entropy(flow, &mut ways(cx));
+        }
+        let (now, rtt, gather) = (cx.host.now, self.timers.rtt(), cx.profile.flows.gather);
+        let backlog = u16::try_from(cx.queues.tags().backlog()).unwrap_or(u16::MAX);
+        let limit = match backlog {
+            0 | 1 => 1,
+            _ => self.congestion.turn_limit(now, rtt.smoothed(), full_train),
+        };
+        let wanted = if gather { full_train.min(limit).min(backlog) } else { 1 };
+        let spare = wanted > 1 && self.congestion.has_window_to_spare(now, rtt.smoothed());
+        loop {
+            let flow = self.flows.next_open()?;
+            if spare && self.timers.rtt_on(flow).relative_to(&rtt) <= SLOW_PATH {
+                self.congestion.widen(FlowId(flow as u16), wanted, now);
+            }
+            let fwnd = self.congestion.fwnd(flow);
+            if fwnd == 0 {
+                continue;
+            }
+            self.open_through(cx, flow);
+            let window = self.flows.window(flow);
+            // Requests that an HRNR holds must leave room for responses (4.2.2).
+            let used = if self.held { window.in_flight() } else { window.outstanding() };
+            let available = fwnd.saturating_sub(used);
+            let quota = available.min(window.room()).min(limit);
+            // A sliver of window waits for the next ack, which is sure to come, to make a train.
+            let worthwhile = wanted.min(if spare { fwnd } else { fwnd.div_ceil(2) });
+            if quota > 0 && available >= worthwhile && self.steer(cx, flow) {
+                self.flows.give_turn(flow);
+                let wants_more = u32::from(backlog) > self.congestion.windows().qwnd();
+                if gather && wants_more && available < limit.min(backlog) {
+                    self.congestion.on_cut_short(now);
+                }
+                return Some((flow, quota));
+            }
+        }
+    }
+}

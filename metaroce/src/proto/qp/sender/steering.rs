@@ -1,0 +1,208 @@
+//! The port pair and the source port that each flow sends on (7.1, 7.5).
+
+use std::time::Duration;
+
+use crate::profile::Failover;
+use crate::proto::port::{LocalPorts, Pairs};
+use crate::proto::{Counters, Time};
+use crate::wire::FlowId;
+
+/// The round trips between two searches for a better path, which is time for a good one to show.
+const SEARCH_ROUNDS: u32 = 8;
+
+/// What a change of path draws on, and where it is counted.
+pub(super) struct Ways<'a> {
+    pub ports: &'a mut LocalPorts,
+    pub counters: &'a mut Counters,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Path {
+    pub pair: usize,
+    pub entropy: u16,
+}
+
+#[derive(Debug)]
+pub(super) struct Steering {
+    pairs: Pairs,
+    paths: Vec<Path>,
+    /// The flows that are to try another source port as soon as they are empty.
+    searching: crate::wire::Bits256,
+    searched_at: Time,
+}
+
+impl Steering {
+    pub(super) fn new(pairs: Pairs, now: Time) -> Self {
+        Self { pairs, paths: Vec::new(), searching: Default::default(), searched_at: now }
+    }
+
+    pub(super) fn pairs(&self) -> &Pairs {
+        &self.pairs
+    }
+
+    pub(super) fn pairs_mut(&mut self) -> &mut Pairs {
+        &mut self.pairs
+    }
+
+    pub(super) fn path(&self, flow: usize) -> Path {
+        self.paths[flow]
+    }
+
+    /// Gives the flows up to `flow` a path, if they have none yet.
+    pub(super) fn open_through(&mut self, flow: usize, ports: &mut LocalPorts) {
+        while self.paths.len() <= flow {
+            let pair = self.pairs.home(FlowId(self.paths.len() as u16));
+            self.paths.push(Path { pair, entropy: self.unused_entropy(pair, ports) });
+        }
+    }
+
+    /// An entropy value that none of our flows has on the local port of `pair`.
+    fn unused_entropy(&self, pair: usize, ports: &mut LocalPorts) -> u16 {
+        let port = self.pairs.get(pair).local;
+        ports.draw_entropy(|value| {
+            self.paths.iter().any(|it| it.entropy == value && self.pairs.get(it.pair).local == port)
+        })
+    }
+
+    pub(super) fn change_entropy(&mut self, flow: usize, ways: &mut Ways<'_>) {
+        let old = self.paths[flow];
+        let mut new = self.unused_entropy(old.pair, ways.ports);
+        if new == old.entropy {
+            // Every value is in use, so share one: anything is better than the path that failed.
+            new = ways.ports.draw_entropy(|value| value == old.entropy);
+        }
+        tracing::trace!(flow, from = old.entropy, to = new, "flow changes its source port");
+        self.paths[flow].entropy = new;
+        ways.counters.entropy_changes += 1;
+    }
+
+    fn move_to(&mut self, flow: usize, pair: usize, ways: &mut Ways<'_>) {
+        tracing::trace!(
+            flow,
+            from = self.paths[flow].pair,
+            to = pair,
+            "flow changes its port pair"
+        );
+        self.paths[flow] = Path { pair, entropy: self.unused_entropy(pair, ways.ports) };
+        ways.counters.port_changes += 1;
+    }
+
+    /// Moves `flow` to another usable pair, and says whether there is one.
+    fn fail_over(&mut self, flow: usize, ways: &mut Ways<'_>) -> bool {
+        let other = self.pairs.alternate(self.paths[flow].pair, ways.ports.ready());
+        other.map(|pair| self.move_to(flow, pair, ways)).is_some()
+    }
+
+    /// Gives `flow` a usable port pair for a retransmission, and says whether there is one.
+    pub(super) fn steer_repair(&mut self, flow: usize, ways: &mut Ways<'_>) -> bool {
+        self.pairs.is_usable(self.paths[flow].pair, ways.ports.ready())
+            || self.fail_over(flow, ways)
+    }
+
+    /// Puts `flow` where new data should go, and says whether it may take any.
+    ///
+    /// A flow moves only while it is `empty`. Otherwise new packets could overtake those on the old
+    /// path, which would look like loss; so it takes no data until then.
+    pub(super) fn steer_data(&mut self, flow: usize, empty: bool, ways: &mut Ways<'_>) -> bool {
+        if self.searching.get(flow) {
+            if !empty {
+                return false;
+            }
+            self.searching.set(flow, false);
+            self.change_entropy(flow, ways);
+        }
+        let (home, pair) = (self.pairs.home(FlowId(flow as u16)), self.paths[flow].pair);
+        if !self.pairs.is_usable(home, ways.ports.ready()) {
+            return self.pairs.is_usable(pair, ways.ports.ready())
+                || empty && self.fail_over(flow, ways);
+        }
+        if pair != home && empty {
+            self.move_to(flow, home, ways);
+        }
+        pair == home || empty
+    }
+
+    /// After so many `timeouts` in a row: another source port, and when that does not help, another
+    /// port pair (4.8). Says whether the pair changed.
+    pub(super) fn on_timeout(
+        &mut self,
+        flow: usize,
+        timeouts: u32,
+        rules: &Failover,
+        now: Time,
+        ways: &mut Ways<'_>,
+    ) -> bool {
+        let tries_per_entropy = u32::from(rules.retries_before_entropy_change) + 1;
+        if !timeouts.is_multiple_of(tries_per_entropy) {
+            return false;
+        }
+        if (timeouts / tries_per_entropy).is_multiple_of(u32::from(rules.port_migration_limit) + 1)
+        {
+            self.pairs.mark_silent(self.paths[flow].pair, now);
+            if self.fail_over(flow, ways) {
+                return true;
+            }
+        }
+        self.change_entropy(flow, ways);
+        false
+    }
+
+    /// A path is congested, and ECMP may have left a link unused: now and then the `smallest` flow
+    /// tries another source port (5.1). On an idle link it soon grows, and another takes its role.
+    pub(super) fn on_congestion(
+        &mut self,
+        now: Time,
+        rtt: Duration,
+        smallest: impl FnOnce() -> Option<FlowId>,
+    ) {
+        if now - self.searched_at >= SEARCH_ROUNDS * rtt {
+            self.searched_at = now;
+            if let Some(flow) = smallest().filter(|flow| flow.index() < self.paths.len()) {
+                self.searching.set(flow.index(), true);
+            }
+        }
+    }
+
+    pub(super) fn is_searching(&self, flow: usize) -> bool {
+        self.searching.get(flow)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Profile;
+    use crate::proto::Wiring;
+
+    /// Runs `test` on four flows over two planes.
+    fn with_flows(test: impl FnOnce(&mut Steering, &mut Ways<'_>)) {
+        let peer = [([10, 0, 0, 2], 2766).into(), ([10, 1, 0, 2], 2766).into()];
+        let mut steering =
+            Steering::new(Pairs::new(&Wiring::planes().pairs(2, &peer), 0), Time::ZERO);
+        let mut ports = LocalPorts::new(2, 100, 64);
+        steering.open_through(3, &mut ports);
+        test(&mut steering, &mut Ways { ports: &mut ports, counters: &mut Counters::default() });
+    }
+
+    #[test]
+    fn a_first_timeout_changes_the_source_port_and_a_second_the_plane() {
+        with_flows(|steering, ways| {
+            let (rules, first) = (Profile::local().failover, steering.path(0));
+            assert!(!steering.on_timeout(0, 1, &rules, Time::ZERO, ways));
+            assert!(steering.path(0).pair == 0 && steering.path(0).entropy != first.entropy);
+            assert!(steering.on_timeout(0, 2, &rules, Time::ZERO, ways));
+            assert_eq!(steering.path(0).pair, 1);
+        });
+    }
+
+    #[test]
+    fn a_flow_leaves_a_plane_and_returns_to_it_only_while_it_is_empty() {
+        with_flows(|steering, ways| {
+            for (up, pair) in [(false, 1), (true, 0)] {
+                ways.ports.up.set(0, up);
+                assert!(!steering.steer_data(2, false, ways) && steering.path(2).pair != pair);
+                assert!(steering.steer_data(2, true, ways) && steering.path(2).pair == pair);
+            }
+        });
+    }
+}
