@@ -17,7 +17,8 @@ use crate::{Cq, DeviceConfig, Event, Offloads, Pd, Plane, Profiles, Result, pars
 ///
 /// The device closes with the last handle made from it. That waits a few tens of milliseconds
 /// for a peer that may still need an ack, so let handles drop before calling
-/// [`std::process::exit`].
+/// [`std::process::exit`]. Under tokio it is a blocking thread that waits, and the runtime's
+/// shutdown waits for that.
 ///
 /// ```
 /// use metaroce_verbs::{Context, DeviceConfig, parse_planes};
@@ -34,6 +35,22 @@ pub struct Context {
     _monitor: Option<Arc<Monitor>>,
     pub(crate) device: Arc<Device>,
     pub(crate) asking: Arc<Turn>,
+    /// After `device`, so that it holds the last reference to that.
+    _closer: Arc<Closer>,
+}
+
+/// Keeps the wait for lingering queue pairs off the threads that run tasks.
+#[derive(Debug)]
+struct Closer(Option<Arc<Device>>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && let Some(device) = self.0.take_if(|it| it.with(|engine, _| engine.is_lingering()))
+        {
+            runtime.spawn_blocking(move || drop(device));
+        }
+    }
 }
 
 impl Context {
@@ -41,7 +58,8 @@ impl Context {
     #[doc(alias = "ibv_open_device")]
     pub fn open(config: DeviceConfig) -> Result<Self> {
         let device = Arc::new(Device::open(config)?);
-        Ok(Self { _monitor: Monitor::start(&device), device, asking: Arc::default() })
+        let _closer = Arc::new(Closer(Some(Arc::clone(&device))));
+        Ok(Self { _monitor: Monitor::start(&device), device, asking: Arc::default(), _closer })
     }
 
     /// Opens a device on 127.0.0.1 with the default settings.

@@ -1,13 +1,16 @@
-//! Memory regions, and leases on parts of them.
+//! Memory regions.
 
 use std::any::Any;
-use std::ops::{Bound, Deref, DerefMut, Range, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::time::Duration;
 
-use metaroce::proto::{Loan, Notification, OwnedMemory};
+use metaroce::proto::{Engine, LocalCopy, Notification, OwnedMemory};
 
 use crate::context::deadline;
-use crate::{Access, BytesMut, Context, Key, Memory, Pd, RemoteAddr, Result, Sge, VerbError};
+use crate::{
+    Access, BytesMut, Context, Key, Lease, Memory, Pd, RemoteAddr, Result, Sge, SharedLease,
+    VerbError,
+};
 
 /// A memory region: bytes that peers may reach with its key.
 ///
@@ -16,7 +19,7 @@ use crate::{Access, BytesMut, Context, Key, Memory, Pd, RemoteAddr, Result, Sge,
 /// in a work request with [`sge`](Self::sge). Offsets count from the region's first byte.
 ///
 /// Dropping it deregisters it. From then on nothing touches the memory, and work that still
-/// needs it fails.
+/// needs it fails. [`retire`](Self::retire) lets that work end first.
 ///
 /// ```
 /// # use metaroce_verbs::*;
@@ -34,7 +37,7 @@ use crate::{Access, BytesMut, Context, Key, Memory, Pd, RemoteAddr, Result, Sge,
 /// ```
 #[derive(Debug)]
 pub struct Mr {
-    context: Context,
+    pub(crate) context: Context,
     key: Key,
     addr: u64,
     len: usize,
@@ -95,13 +98,19 @@ impl Mr {
     }
 
     /// Copies bytes out, from `offset` on. A write that is under way may show in part.
+    ///
+    /// A long copy is made in steps, between which the device goes on with its other work.
     pub fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
-        Ok(self.context.device.with(|engine, _| engine.read_mr(self.key, offset, out))?)
+        self.copy(LocalCopy::read(self.key, offset, out))
     }
 
-    /// Copies bytes in, from `offset` on.
+    /// Copies bytes in, from `offset` on, in the manner of [`read`](Self::read).
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        Ok(self.context.device.with(|engine, _| engine.write_mr(self.key, offset, bytes))?)
+        self.copy(LocalCopy::write(self.key, offset, bytes))
+    }
+
+    fn copy(&self, mut copy: LocalCopy<'_>) -> Result<()> {
+        Ok(self.context.device.in_steps(|engine| engine.copy_step(&mut copy))?)
     }
 
     /// Borrows a range without copying it, unless a message or a posted request is using it.
@@ -114,7 +123,7 @@ impl Mr {
             .context
             .device
             .with(|engine, _| engine.lease(self.key, range.start, span(&range)))?;
-        Ok(Lease { mr: self, loan: Some(loan) })
+        Ok(Lease::new(self, loan))
     }
 
     /// Like [`try_lease`](Self::try_lease), but waits up to `timeout` for the range to be free.
@@ -125,7 +134,51 @@ impl Mr {
                 Some(engine.lease(self.key, range.start, span(&range)))
                     .filter(|outcome| !matches!(outcome, Err(VerbError::Busy)))
             });
-        Ok(Lease { mr: self, loan: Some(outcome.unwrap_or(Err(VerbError::Busy))?) })
+        Ok(Lease::new(self, outcome.unwrap_or(Err(VerbError::Busy))?))
+    }
+
+    /// Like [`try_lease`](Self::try_lease), but awaits the end of the messages, requests and other
+    /// leases that are using the range. Dropping the future leaves nothing behind.
+    pub async fn lease_async(&self, range: impl RangeBounds<usize>) -> Result<Lease<'_>> {
+        Ok(Lease::new(self, self.await_loan(self.resolve(range), Engine::lease).await?))
+    }
+
+    /// Borrows a range for reading, without copying it, once nothing else is using it.
+    ///
+    /// Any number of readers may hold it or parts of it, and peers go on reading it. Writes to it
+    /// wait as they do for a [`Lease`].
+    ///
+    /// ```
+    /// # use metaroce_verbs::*;
+    /// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+    /// let mr = Context::loopback()?.alloc_pd().reg_mr(BytesMut::from("hello"), Access::all())?;
+    /// let (all, part) = (mr.share(..).await?, mr.share(1..3).await?);
+    /// assert_eq!((&*all, &*part), (&b"hello"[..], &b"el"[..]));
+    /// assert!(mr.write(0, b"j").is_err());
+    /// # Ok::<(), metaroce_verbs::Error>(()) }).unwrap();
+    /// ```
+    pub async fn share(&self, range: impl RangeBounds<usize>) -> Result<SharedLease<'_>> {
+        Ok(SharedLease::new(self, self.await_loan(self.resolve(range), Engine::share).await?))
+    }
+
+    async fn await_loan<L>(
+        &self,
+        range: Range<usize>,
+        lend: fn(&mut Engine, Key, usize, usize) -> Result<L, VerbError>,
+    ) -> Result<L, VerbError> {
+        let attempt = |engine: &mut Engine| {
+            Some(lend(engine, self.key, range.start, span(&range)))
+                .filter(|outcome| !matches!(outcome, Err(VerbError::Busy | VerbError::Leased)))
+        };
+        self.context.device.wait_async(Notification::RangeFree, attempt).await
+    }
+
+    /// Refuses peers' new requests, awaits the end of those under way and of our own that name the
+    /// region, and then does as [`dereg_mr`](Self::dereg_mr). Dropping the future drops the region.
+    pub async fn retire(self) -> Option<BytesMut> {
+        let is_unused = |engine: &mut Engine| engine.retire_mr(self.key).then_some(());
+        self.context.device.wait_async(Notification::RangeFree, is_unused).await;
+        self.dereg_mr()
     }
 
     /// Deregisters the region, and gives back the buffer if [`Pd::reg_mr`] made it.
@@ -162,45 +215,5 @@ fn span(range: &Range<usize>) -> usize {
 impl Drop for Mr {
     fn drop(&mut self) {
         self.take_memory();
-    }
-}
-
-/// A range of an [`Mr`] that only its holder can touch. It derefs to the bytes.
-///
-/// It cannot outlive its region:
-///
-/// ```compile_fail,E0505
-/// # use metaroce_verbs::{Access, BytesMut, Context};
-/// let mr = Context::loopback()?.alloc_pd().reg_mr(BytesMut::zeroed(8), Access::all())?;
-/// let lease = mr.try_lease(..)?;
-/// drop(mr);
-/// assert_eq!(lease[0], 0);
-/// # Ok::<(), metaroce_verbs::Error>(())
-/// ```
-#[derive(Debug)]
-pub struct Lease<'a> {
-    mr: &'a Mr,
-    /// Taken only by `drop`.
-    loan: Option<Loan>,
-}
-
-impl Deref for Lease<'_> {
-    type Target = [u8];
-    fn deref(&self) -> &[u8] {
-        self.loan.as_deref().unwrap_or_default()
-    }
-}
-
-impl DerefMut for Lease<'_> {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        self.loan.as_deref_mut().unwrap_or_default()
-    }
-}
-
-impl Drop for Lease<'_> {
-    fn drop(&mut self) {
-        if let Some(loan) = self.loan.take() {
-            self.mr.context.device.with(|engine, _| engine.end_lease(loan));
-        }
     }
 }

@@ -1,8 +1,8 @@
 //! Protection domains.
 
-use metaroce::proto::{OwnedMemory, PdId};
+use metaroce::proto::{FrozenMemory, OwnedMemory, PdId};
 
-use crate::{Access, BytesMut, Context, Memory, Mr, Qp, QpInitAttr, Result, Srq};
+use crate::{Access, Bytes, BytesMut, Context, Memory, Mr, Qp, QpInitAttr, Result, Srq};
 
 /// A protection domain. The peer of a queue pair reaches only the regions of that pair's domain.
 ///
@@ -35,6 +35,15 @@ impl Pd {
     #[doc(alias = "ibv_reg_mr")]
     pub fn reg_mr(&self, buffer: BytesMut, access: Access) -> Result<Mr> {
         self.reg_memory(0, Box::new(OwnedMemory::new(buffer)), access)
+    }
+
+    /// Lets peers read `bytes`, which are neither copied nor ever changed.
+    ///
+    /// The region's addresses start at a random one. So a key that outlives it reaches no later
+    /// region that happens to get the same key, and a peer has some 80 bits to guess.
+    pub fn reg_bytes(&self, bytes: impl Into<Bytes>) -> Result<Mr> {
+        let addr = getrandom::u64().unwrap_or_default() >> 1;
+        self.reg_memory(addr, Box::new(FrozenMemory(bytes.into())), Access::REMOTE_READ)
     }
 
     /// Makes any other [`Memory`] a region, whose addresses start at `addr`. It cannot be leased.

@@ -76,3 +76,38 @@ fn a_side_that_closes_at_once_still_repeats_its_lost_ack() {
         assert_eq!(success(a.send_cq()).wr_id, 2);
     });
 }
+
+#[test]
+fn a_wait_reports_a_dead_peer_once_with_nothing_posted() {
+    let (a, b) = pair_with(&options().profile(impatient()));
+    drop(b);
+    let wc = next(&a.cq);
+    assert!(wc.wr_id == metaroce_verbs::Wc::NO_REQUEST && wc.status != WcStatus::Success);
+    assert!(a.cq.wait_timeout(Duration::ZERO).is_none());
+}
+
+#[test]
+fn a_dead_peer_that_flushes_work_gets_no_further_completion() {
+    let (a, b) = pair_with(&options().profile(impatient()));
+    a.qp.post_recv(room(1, 8)).unwrap();
+    drop(b);
+    assert_eq!(next(&a.cq).wr_id, 1);
+    assert!(a.cq.wait_timeout(Duration::ZERO).is_none());
+}
+
+#[test]
+fn a_client_that_exits_after_its_reads_fails_no_response() {
+    // No ack gets through, as the last one of a client that exits never does.
+    let gone = Arc::new(AtomicBool::new(false));
+    let is_gone = Arc::clone(&gone);
+    let (client, server, _relay) = relayed(impatient(), move |datagram| {
+        if is_ack(datagram) || is_gone.load(Ordering::Relaxed) { Fate::Lose } else { Fate::Pass }
+    });
+    let (mr, landed) = (region(server.pd(), 8), region(client.pd(), 8));
+    mr.write(0, b"answered").unwrap();
+    client.post_send(SendWr::read(1, landed.sge(..), mr.remote())).unwrap();
+    eventually("the client had its data", || contents(&landed) == b"answered");
+    gone.store(true, Ordering::Relaxed);
+    let lost = Event::QpFatal { qp_num: server.qp_num(), status: WcStatus::RetryExcErr };
+    assert_eq!(server.pd().context().get_async_event(PATIENCE), Some(lost));
+}

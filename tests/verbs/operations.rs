@@ -207,3 +207,30 @@ fn a_request_completes_before_its_reply_on_a_shared_queue() {
         }
     });
 }
+
+#[test]
+fn a_receive_that_only_an_immediate_consumed_has_no_data() {
+    let (a, b) = pair();
+    let mr = region(&b.pd, 8);
+    for wr in [
+        SendWr::write_with_imm(1, b"written", mr.remote(), 7),
+        SendWr::read_with_imm(2, vec![0; 7], mr.remote(), 7),
+    ] {
+        b.qp.post_recv(metaroce_verbs::RecvWr::new(3, b"old bytes".to_vec())).unwrap();
+        perform(&a.qp, wr);
+        let wc = success(&b.cq);
+        assert_eq!((wc.imm_data, wc.byte_len, wc.data()), (Some(7), 7, None));
+    }
+}
+
+#[test]
+fn requests_and_completions_print_lengths_and_no_payload() {
+    let (a, b) = pair();
+    b.qp.post_recv(room(1, 1 << 20)).unwrap();
+    let wr = SendWr::send(2, [pattern(100_000, 1).into(), metaroce_verbs::Sge::inline(b"secret")]);
+    let request = format!("{wr:?}");
+    assert!(request.contains("[Shared(100000 bytes), Inline(6 bytes)]"), "{request}");
+    perform(&a.qp, wr);
+    let completion = format!("{:?}", success(&b.cq));
+    assert!(completion.contains("Owned(1048576 bytes)") && completion.len() < 500);
+}

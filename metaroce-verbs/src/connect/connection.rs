@@ -57,6 +57,7 @@ pub(super) struct Unconnected {
 impl Unconnected {
     pub(super) fn new(pd: &Pd, options: &ConnectOptions) -> Result<Self> {
         let cq = pd.context().create_cq(options.cq_depth.unwrap_or(MAX_CQ_DEPTH))?;
+        cq.report_idle_failure();
         let mut attr = QpInitAttr::new(&cq, &cq);
         attr.cap = options.cap;
         let qp = pd.create_qp(&attr)?;

@@ -1,5 +1,5 @@
 //! Lets another process of the same user watch a device and drain its planes, as `metaroce stat`
-//! does.
+//! does. A program gets its own [`Metrics`] without that.
 //!
 //! Every [`Context`](crate::Context) listens on an abstract Unix socket, unless `METAROCE_MONITOR`
 //! is `off`. Such a socket leaves nothing behind after a crash, but belongs to one network
@@ -19,6 +19,7 @@
 //! ```
 
 mod json;
+mod metrics;
 mod server;
 mod snapshot;
 mod target;
@@ -29,6 +30,9 @@ use std::time::Duration;
 
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
 
+#[doc(hidden)] // For `metaroce stat`.
+pub use self::metrics::Labels;
+pub use self::metrics::Metrics;
 pub(crate) use self::server::Monitor;
 pub use self::target::{Target, targets};
 

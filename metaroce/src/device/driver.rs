@@ -11,9 +11,10 @@ use std::fmt::Debug;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::aftermath::Aftermath;
 use super::pace::Pace;
 use super::sync::{AtomicBool, Mutex, MutexGuard, Ordering, unlock_fair};
-use super::waiters::{Ticket, Waiters, Woken};
+use super::waiters::{Ticket, Waiters};
 use crate::proto::{Engine, Notification, Time};
 
 /// How long the standby thread leaves the engine to a caller that drives it.
@@ -116,7 +117,8 @@ pub(super) struct Driver<N: Network> {
 }
 
 impl<N: Network> Driver<N> {
-    pub(super) fn new(engine: Engine, network: N) -> Self {
+    pub(super) fn new(mut engine: Engine, network: N) -> Self {
+        engine.keep_discards();
         let bell = network.bell();
         let core = Core {
             engine,
@@ -149,11 +151,13 @@ impl<N: Network> Driver<N> {
         mut core: Guard<'a, N>,
         ring: bool,
     ) {
-        let mut woken = Woken::new();
-        while let Some(signal) = core.engine.poll_notification() {
-            core.waiters.signal(signal, &mut woken);
+        let (mut aftermath, Core { engine, waiters, .. }) = (Aftermath::default(), &mut *core);
+        aftermath.collect(engine, waiters);
+        let errands = waiters.has_errands();
+        if errands {
+            self.driven.store(false, Ordering::Relaxed);
         }
-        let ring = ring || core.is_overslept();
+        let ring = ring || errands || core.is_overslept();
         if ring {
             core.standby = Standby::Alert;
         }
@@ -161,7 +165,26 @@ impl<N: Network> Driver<N> {
         if ring {
             self.bell.ring();
         }
-        woken.into_iter().for_each(Waker::wake);
+        aftermath.run();
+    }
+
+    /// Repeats `step` until it gives something. Whoever waits for the lock goes between two steps.
+    pub(super) fn in_steps<R>(&self, mut step: impl FnMut(&mut Engine) -> Option<R>) -> R {
+        loop {
+            let mut core = self.core.lock();
+            if let Some(result) = step(&mut core.engine) {
+                self.unlock(core, false);
+                return result;
+            }
+            self.give_way(core);
+        }
+    }
+
+    pub(super) fn with_waiters<R>(&self, call: impl FnOnce(&mut Waiters) -> R) -> R {
+        let mut core = self.core.lock();
+        let result = call(&mut core.waiters);
+        self.unlock(core, false);
+        result
     }
 
     pub(super) fn with<R>(&self, call: impl FnOnce(&mut Engine, Time) -> R) -> R {
@@ -215,11 +238,17 @@ impl<N: Network> Driver<N> {
     }
 
     pub(super) fn waiter(&self, signal: Notification) -> Waiter<'_, N> {
-        Waiter { driver: self, signal, ticket: None }
+        self.resume(signal, None)
+    }
+
+    /// Goes on with the wait that [`Waiter::suspend`] gave `ticket` for.
+    pub(super) fn resume(&self, signal: Notification, ticket: Option<Ticket>) -> Waiter<'_, N> {
+        Waiter { driver: self, signal, ticket }
     }
 
     /// The standby thread. It returns once the device is closed and has nothing left to answer.
     pub(super) fn stand_by(&self) {
+        let mut errands = Vec::new();
         loop {
             if self.driven.swap(false, Ordering::Relaxed) {
                 self.bell.nap(NAP);
@@ -234,6 +263,13 @@ impl<N: Network> Driver<N> {
             core.pace.note_take_over();
             let now = core.network.now();
             let moved = core.turn(now);
+            let Core { engine, waiters, .. } = &mut *core;
+            waiters.take_errands(engine, &mut errands);
+            if !errands.is_empty() {
+                self.give_way(core);
+                errands.drain(..).for_each(Waker::wake);
+                continue;
+            }
             if core.closing && !core.engine.is_lingering() && !core.engine.wants_transmit() {
                 return self.unlock(core, false);
             }
@@ -275,6 +311,11 @@ pub(super) struct Waiter<'a, N: Network> {
 }
 
 impl<N: Network> Waiter<'_, N> {
+    /// Leaves the registration in place, for a caller that cannot keep a borrow of the driver.
+    pub(super) fn suspend(mut self) -> Option<Ticket> {
+        self.ticket.take()
+    }
+
     /// Looks and, finding nothing, registers `waker`: in one step, so that no signal falls between.
     pub(super) fn poll<R>(
         &mut self,

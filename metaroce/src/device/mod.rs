@@ -4,6 +4,7 @@
 //! timers and transmission. A standby thread covers for callers that stop or block, so that
 //! one-sided operations advance without them. See `driver` for how the two hand over.
 
+mod aftermath;
 mod blocking;
 mod config;
 mod driver;
@@ -18,10 +19,13 @@ mod waiters;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 pub use config::DeviceConfig;
+#[doc(hidden)] // For the verbs.
+pub use waiters::Ticket;
 
 use self::driver::Driver;
 use self::network::UdpNetwork;
@@ -109,8 +113,8 @@ impl Device {
 
     /// Runs `call` on the engine, with the time, and transmits what that made ready.
     ///
-    /// The device is locked meanwhile, so neither `call` nor the destructor of a buffer that it
-    /// drops may call the device again. The same holds for the other methods that take a closure.
+    /// The device is locked meanwhile, so `call` must not call it again. The same holds for the
+    /// other methods that take a closure. What the engine drops is dropped after the lock.
     #[inline]
     pub fn with<R>(&self, call: impl FnOnce(&mut Engine, Time) -> R) -> R {
         self.driver.with(call)
@@ -150,6 +154,47 @@ impl Device {
     ) -> R {
         let mut waiter = self.driver.waiter(signal);
         poll_fn(|context| waiter.poll(context.waker(), &mut take)).await
+    }
+
+    /// One poll of [`wait_async`](Self::wait_async), for a caller that keeps the registration
+    /// itself. It must end by [`cancel_wait`](Self::cancel_wait).
+    #[doc(hidden)] // For the verbs.
+    pub fn poll_wait<R>(
+        &self,
+        signal: Notification,
+        ticket: &mut Option<Ticket>,
+        waker: &Waker,
+        take: impl FnMut(&mut Engine) -> Option<R>,
+    ) -> Poll<R> {
+        let mut waiter = self.driver.resume(signal, ticket.take());
+        let found = waiter.poll(waker, take);
+        *ticket = waiter.suspend();
+        found
+    }
+
+    /// Takes back the registration, if any, of [`poll_wait`](Self::poll_wait).
+    #[doc(hidden)] // For the verbs.
+    pub fn cancel_wait(&self, signal: Notification, ticket: Option<Ticket>) {
+        drop(self.driver.resume(signal, ticket));
+    }
+
+    /// Has `waker` called each time that `signal` comes, or nobody. Only the standby thread calls
+    /// it, between two turns, so it may take locks that callers hold while they call the device.
+    #[doc(hidden)] // For the async layer.
+    pub fn subscribe(&self, signal: Notification, waker: Option<Waker>) {
+        self.driver.with_waiters(|waiters| waiters.subscribe(signal, waker));
+    }
+
+    /// Has the subscriber of `signal` called as if that had come.
+    #[doc(hidden)] // For the async layer.
+    pub fn call_subscriber(&self, signal: Notification) {
+        self.driver.with_waiters(|waiters| waiters.call_subscriber(signal));
+    }
+
+    /// Repeats `step` until it gives something, and lets other threads in between two steps.
+    #[doc(hidden)] // For the verbs.
+    pub fn in_steps<R>(&self, step: impl FnMut(&mut Engine) -> Option<R>) -> R {
+        self.driver.in_steps(step)
     }
 
     /// What the sockets have done and suffered.

@@ -92,9 +92,13 @@ fn train<'a>(route: &Route, segment: usize, bytes: &'a [u8]) -> Train<'a> {
 impl Outlet for Stage {
     #[inline]
     fn push(&mut self, header: &Header, payload: Payload<'_>) {
+        let mut copied = false;
         let len = wire::lay_out(&mut self.bytes[self.len..], header, payload.len(), |room| {
-            payload.copy_to(room)
+            copied = payload.try_copy_to(room);
         });
+        if !copied {
+            return;
+        }
         if self.len == 0 {
             self.segment = len;
         }
@@ -102,6 +106,9 @@ impl Outlet for Stage {
     }
 
     fn send(&mut self, route: &Route) {
+        if self.len == 0 {
+            return;
+        }
         let bytes = &mut self.bytes[..std::mem::take(&mut self.len)];
         // Only now: copies that follow each other without a pause read memory a tenth faster.
         bytes.chunks_mut(self.segment).for_each(wire::seal);
@@ -125,7 +132,7 @@ impl Outlet for Stage {
         });
         if !lent.is_empty() {
             self.send_lent(route, &lent, rest);
-        } else if self.len > 0 {
+        } else {
             self.send(route);
         }
     }

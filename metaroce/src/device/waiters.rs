@@ -5,19 +5,25 @@ use std::task::Waker;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::proto::Notification;
+use crate::proto::{Engine, Notification};
 
 /// Wakers to call once the device is unlocked.
 pub(super) type Woken = SmallVec<[Waker; 2]>;
 
 /// Names one registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Ticket(u64);
+pub struct Ticket(u64);
 
 #[derive(Debug, Default)]
 pub(super) struct Waiters {
     table: FxHashMap<Notification, SmallVec<[(Ticket, Waker); 1]>>,
     issued: u64,
+    /// Wakers that only the standby thread calls, each time that their signal comes.
+    subscribers: FxHashMap<Notification, Waker>,
+    /// The subscribers whose signal has come.
+    errands: Vec<Waker>,
+    /// The other wakers whose signal has come.
+    woken: Woken,
 }
 
 impl Waiters {
@@ -42,8 +48,46 @@ impl Waiters {
         self.table.drain().flat_map(|(_, waiting)| waiting).map(|(_, waker)| waker).collect()
     }
 
-    /// Moves everyone who waits for `signal` to `woken`.
-    pub(super) fn signal(&mut self, signal: Notification, woken: &mut Woken) {
-        woken.extend(self.table.remove(&signal).into_iter().flatten().map(|(_, waker)| waker));
+    /// Sets or clears the subscriber of `signal`, and returns the former one.
+    pub(super) fn subscribe(
+        &mut self,
+        signal: Notification,
+        waker: Option<Waker>,
+    ) -> Option<Waker> {
+        match waker {
+            Some(waker) => self.subscribers.insert(signal, waker),
+            None => self.subscribers.remove(&signal),
+        }
+    }
+
+    /// Has the standby thread call the subscriber of `signal`, if there is one.
+    pub(super) fn call_subscriber(&mut self, signal: Notification) {
+        self.errands.extend(self.subscribers.get(&signal).cloned());
+    }
+
+    pub(super) fn has_errands(&self) -> bool {
+        !self.errands.is_empty()
+    }
+
+    /// Appends the subscribers that are due to `errands`, in the order of their signals.
+    pub(super) fn take_errands(&mut self, engine: &mut Engine, errands: &mut Vec<Waker>) {
+        self.listen(engine);
+        errands.append(&mut self.errands);
+    }
+
+    /// Takes the wakers whose signal has come.
+    #[inline]
+    pub(super) fn take_woken(&mut self, engine: &mut Engine) -> Woken {
+        self.listen(engine);
+        std::mem::take(&mut self.woken)
+    }
+
+    #[inline]
+    fn listen(&mut self, engine: &mut Engine) {
+        while let Some(signal) = engine.poll_notification() {
+            self.call_subscriber(signal);
+            let waiting = self.table.remove(&signal).into_iter().flatten();
+            self.woken.extend(waiting.map(|(_, waker)| waker));
+        }
     }
 }

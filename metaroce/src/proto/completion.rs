@@ -32,6 +32,9 @@ pub struct Wc {
 }
 
 impl Wc {
+    /// The `wr_id` of a completion that reports the end of a connection that had nothing posted.
+    pub const NO_REQUEST: u64 = u64::MAX;
+
     /// This completion if it succeeded, otherwise its status. The buffers go with a failure.
     pub fn ok(self) -> Result<Self, WcStatus> {
         match self.status {
@@ -41,7 +44,14 @@ impl Wc {
     }
 
     /// The message, if it lies wholly in the first buffer and that is not part of a region.
+    ///
+    /// A receive that a write or a read with immediate consumed has none: its buffers are untouched.
     pub fn data(&self) -> Option<&[u8]> {
+        let untouched =
+            matches!(self.opcode, WcOpcode::RecvRdmaWithImm | WcOpcode::RecvReadWithImm);
+        if untouched {
+            return None;
+        }
         match self.sg_list.first() {
             Some(sge) => sge.as_slice()?.get(..self.byte_len),
             None => (self.byte_len == 0).then_some(&[]),

@@ -52,6 +52,10 @@ pub enum Error {
     /// A setting is out of range.
     #[error(transparent)]
     Profile(#[from] ProfileError),
+    /// The [`Memory`](super::Memory) behind a region returned an error of this kind, or panicked.
+    /// Part of a copy may have been made.
+    #[error("the memory of the region has failed: {0}")]
+    Memory(std::io::ErrorKind),
 }
 
 impl Error {

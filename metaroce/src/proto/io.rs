@@ -4,9 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::Memory;
 use super::limits::MAX_TRAIN_BYTES;
-use super::memory::{Regions, SgList};
+use super::memory::{Guarded, Regions, SgList};
 use crate::wire::Header;
 
 /// What the headers below Meta-RoCE said about a packet that arrived.
@@ -85,7 +84,7 @@ pub struct Payload<'a> {
 enum Source<'a> {
     Slice(&'a [u8]),
     List(&'a SgList, &'a Regions, usize),
-    Memory(&'a dyn Memory, usize),
+    Memory(&'a Guarded, usize),
 }
 
 impl<'a> Payload<'a> {
@@ -100,9 +99,9 @@ impl<'a> Payload<'a> {
         list.slice(regions, offset, len).map_or(listed, Self::slice)
     }
 
-    pub(crate) fn memory(memory: &'a dyn Memory, offset: usize, len: usize) -> Self {
+    pub(crate) fn memory(memory: &'a Guarded, offset: usize, len: usize) -> Self {
         let copied = Self { len, source: Source::Memory(memory, offset) };
-        memory.slice(offset, len).filter(|bytes| bytes.len() == len).map_or(copied, Self::slice)
+        memory.slice(offset, len).map_or(copied, Self::slice)
     }
 
     /// The `len` bytes that start `skip` bytes in.
@@ -137,14 +136,25 @@ impl<'a> Payload<'a> {
     ///
     /// # Panics
     ///
-    /// If `out` is not exactly [`len`](Self::len) bytes long.
+    /// If `out` is not exactly [`len`](Self::len) bytes long, or the payload's memory fails.
     #[inline]
     pub fn copy_to(&self, out: &mut [u8]) {
+        assert!(self.try_copy_to(out), "the memory of a region has failed");
+    }
+
+    /// Like [`copy_to`](Self::copy_to), but says whether the memory gave the bytes. If not, the
+    /// outlet leaves the packet out, and the engine deals with it as with any that is lost.
+    #[inline]
+    #[must_use]
+    pub fn try_copy_to(&self, out: &mut [u8]) -> bool {
         assert_eq!(out.len(), self.len, "the buffer must match the payload");
         match self.source {
-            Source::Slice(bytes) => out.copy_from_slice(bytes),
+            Source::Slice(bytes) => {
+                out.copy_from_slice(bytes);
+                true
+            }
             Source::List(list, regions, offset) => list.gather(regions, offset, out),
-            Source::Memory(memory, offset) => memory.read(offset, out),
+            Source::Memory(memory, offset) => memory.read(offset, out).is_ok(),
         }
     }
 }

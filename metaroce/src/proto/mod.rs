@@ -42,6 +42,8 @@ pub use io::{Arrival, Outlet, Payload, Route};
 pub use memory::{
     Access, Inline, LengthOnly, Loan, Memory, OwnedMemory, PdId, RemoteAddr, SgIter, SgList, Sge,
 };
+#[doc(hidden)] // For the device and the verbs.
+pub use memory::{Discard, FrozenMemory, LocalCopy, SharedLoan};
 pub use message::{CqId, SrqId};
 pub use port::{Addressing, PairState, PortPair, Wiring};
 pub use qp::{Psn, QpState, RtrAttr, RtsAttr, TagAttr, Transition};

@@ -10,6 +10,7 @@ mod echo;
 mod input;
 mod objects;
 mod output;
+mod regions;
 mod work;
 
 use std::collections::VecDeque;

@@ -3,10 +3,10 @@
 use super::Engine;
 use crate::proto::qp::Qp;
 use crate::proto::{
-    Access, Controller, CqId, Error, Loan, Memory, PdId, Psn, QpState, RecvWr, SrqId, TagAttr,
-    Time, Transition, limits,
+    Access, Controller, CqId, Error, PdId, Psn, QpState, RecvWr, SrqId, TagAttr, Time, Transition,
+    limits,
 };
-use crate::wire::{Key, QpNum, Tag};
+use crate::wire::{QpNum, Tag};
 
 fn check_cq_depth(depth: usize) -> Result<(), Error> {
     if depth == 0 {
@@ -20,74 +20,6 @@ impl Engine {
     pub fn alloc_pd(&mut self) -> PdId {
         self.pds += 1;
         PdId(self.pds)
-    }
-
-    /// Registers `memory`, whose first byte gets the address `addr`.
-    pub fn reg_mr(
-        &mut self,
-        pd: PdId,
-        addr: u64,
-        memory: Box<dyn Memory>,
-        access: Access,
-    ) -> Result<Key, Error> {
-        self.host.stores.regions.register(pd, addr, memory, access)
-    }
-
-    /// Takes a region's memory back. Work and messages that still need it fail.
-    pub fn dereg_mr(&mut self, key: Key) -> Option<Box<dyn Memory>> {
-        self.wake_lease_waiters(key);
-        self.host.stores.regions.deregister(key)
-    }
-
-    /// Deregisters the region `old`, and gives its key to the region `new` instead of that one's own.
-    /// A peer's read that is under way fails. Other work goes on in `new` if that allows it.
-    #[doc(hidden)] // For the C library.
-    pub fn replace_mr(&mut self, old: Key, new: Key) -> Result<(), Error> {
-        self.host.stores.regions.replace(old, new)
-    }
-
-    /// Copies bytes out of a region, starting `offset` bytes into it.
-    pub fn read_mr(&mut self, key: Key, offset: usize, out: &mut [u8]) -> Result<(), Error> {
-        self.host
-            .stores
-            .regions
-            .memory(key, offset, out.len())
-            .map(|memory| memory.read(offset, out))
-    }
-
-    /// Copies bytes into a region, starting `offset` bytes into it.
-    pub fn write_mr(&mut self, key: Key, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        self.host
-            .stores
-            .regions
-            .memory(key, offset, bytes.len())
-            .map(|memory| memory.write(offset, bytes))
-    }
-
-    /// Takes part of a region of [`OwnedMemory`](crate::proto::OwnedMemory) out, without copying.
-    ///
-    /// New messages for the range are refused as RNR until it is back. A message that is under
-    /// way cannot be refused (4.10.2), so it makes this fail with [`Error::Busy`].
-    pub fn lease(&mut self, key: Key, offset: usize, len: usize) -> Result<Loan, Error> {
-        self.host.stores.regions.lease(key, offset, len)
-    }
-
-    /// Puts a loan back, and tells the peers that were refused because of it.
-    pub fn end_lease(&mut self, loan: Loan) {
-        self.wake_lease_waiters(loan.key());
-        self.host.stores.regions.end_lease(loan);
-    }
-
-    fn wake_lease_waiters(&mut self, key: Key) {
-        let mut waiters = std::mem::take(&mut self.host.stores.lease_waiters);
-        for (_, qp, tag) in waiters
-            .extract_if((key, QpNum(0), Tag(0))..=(key, QpNum(u32::MAX), Tag(u8::MAX)), |_| true)
-        {
-            if let Ok((qp, host)) = self.qp(qp) {
-                qp.on_tag_ready(host, tag);
-            }
-        }
-        self.host.stores.lease_waiters = waiters;
     }
 
     /// A completion queue with room for `depth` completions.
@@ -105,12 +37,13 @@ impl Engine {
     /// Drops the completions of one tag that wait in `cq`.
     #[doc(hidden)] // For the C library.
     pub fn purge_cq(&mut self, cq: CqId, qp: QpNum, tag: Tag) {
-        self.host.stores.cqs.retain(cq, |wc| (wc.qp_num, wc.tag) != (qp, tag));
+        let stores = &mut self.host.stores;
+        stores.cqs.retain(cq, |wc| (wc.qp_num, wc.tag) != (qp, tag), &mut stores.discards);
     }
 
     /// Drops a completion queue with its completions, and any that come for it later.
     pub fn destroy_cq(&mut self, cq: CqId) {
-        self.host.stores.cqs.destroy(cq);
+        self.host.stores.cqs.destroy(cq, &mut self.host.stores.discards);
     }
 
     /// A shared receive queue with room for `depth` receives.
@@ -184,8 +117,10 @@ impl Engine {
         qp: QpNum,
         controller: Box<dyn Controller>,
     ) -> Result<(), Error> {
-        self.qp(qp)?.0.set_controller(controller);
-        Ok(())
+        let mut spare = Some(controller);
+        let outcome = self.qp(qp).map(|(qp, _)| spare = qp.swap_controller(spare.take()));
+        self.host.stores.discards.other(spare);
+        outcome
     }
 
     /// Moves a queue pair, with all its tags, to another state.
@@ -209,6 +144,7 @@ impl Engine {
         let Ok((qp, host)) = self.qp(num) else { return };
         qp.destroy_tag(host, tag);
         if qp.is_destroyed() {
+            host.stores.discards.other(qp.swap_controller(None));
             self.lingering.insert(num);
             self.host.stores.lease_waiters.retain(|(_, waiter, _)| *waiter != num);
             self.retire_if_quiet(num);

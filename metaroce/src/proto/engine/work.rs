@@ -66,6 +66,18 @@ impl Engine {
         self.host.stores.cqs.pop(cq)
     }
 
+    /// Marks `cq` as one connection's own, so that [`poll_last_word`](Self::poll_last_word) works.
+    #[doc(hidden)] // For the verbs.
+    pub fn want_last_word(&mut self, cq: CqId) {
+        self.host.stores.cqs.want_last_word(cq);
+    }
+
+    /// Once, a completion for the failure of the connection, if no other has reported it.
+    #[doc(hidden)] // For the verbs.
+    pub fn poll_last_word(&mut self, cq: CqId) -> Option<Wc> {
+        self.host.stores.cqs.take_last_word(cq)
+    }
+
     /// Asks for one [`Notification::Completion`] when `cq` next gets a completion.
     pub fn arm_cq(&mut self, cq: CqId) {
         self.host.stores.cqs.arm(cq);

@@ -1,7 +1,8 @@
 //! A range of a region that the application holds.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
 
 use bytes::BytesMut;
 
@@ -39,5 +40,35 @@ impl DerefMut for Loan {
 impl fmt::Debug for Loan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Loan({} bytes at {})", self.bytes.len(), self.offset)
+    }
+}
+
+/// Bytes of a region that [`Engine::share`](crate::proto::Engine::share) has made read-only.
+///
+/// The range refuses writes until its last loan is handed to
+/// [`Engine::end_share`](crate::proto::Engine::end_share).
+#[must_use = "the range stays read-only until the loan is handed back"]
+pub struct SharedLoan {
+    pub(super) key: Key,
+    pub(super) piece: Arc<BytesMut>,
+    pub(super) within: Range<usize>,
+}
+
+impl SharedLoan {
+    pub(crate) fn key(&self) -> Key {
+        self.key
+    }
+}
+
+impl Deref for SharedLoan {
+    type Target = [u8];
+    fn deref(&self) -> &[u8] {
+        &self.piece[self.within.clone()]
+    }
+}
+
+impl fmt::Debug for SharedLoan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SharedLoan({} bytes)", self.within.len())
     }
 }

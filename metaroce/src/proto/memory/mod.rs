@@ -1,14 +1,24 @@
 //! Payload memory: who may touch it, and how the engine reaches it.
 
+mod discards;
+mod frozen;
+mod guarded;
 mod loan;
+mod local_copy;
 mod owned;
 mod regions;
 mod sge;
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::io;
 
-pub use loan::Loan;
+pub use discards::Discard;
+pub(crate) use discards::Discards;
+pub use frozen::FrozenMemory;
+pub(crate) use guarded::Guarded;
+pub use loan::{Loan, SharedLoan};
+pub use local_copy::LocalCopy;
 pub use owned::OwnedMemory;
 pub(crate) use regions::{Denied, Extent, Regions};
 pub use sge::{Inline, SgIter, SgList, Sge};
@@ -19,6 +29,10 @@ use crate::wire::Key;
 ///
 /// The engine needs only to copy in and out, and checks every range first. So the bytes may be
 /// owned ([`OwnedMemory`]), belong to a C program, or not exist at all ([`LengthOnly`]).
+///
+/// The calls are made with the device locked, and each copies one packet's worth at most. Memory
+/// that can fail, such as a file, overrides the three `try_` methods, which are those that the
+/// engine calls. An error or a panic fails the request that needed the bytes, not the device.
 pub trait Memory: Any + Debug + Send {
     /// How many bytes there are. It must not change.
     fn size(&self) -> usize;
@@ -44,6 +58,23 @@ pub trait Memory: Any + Debug + Send {
         let before = u64::from_ne_bytes(bytes);
         self.write(offset, &change(before).to_ne_bytes());
         before
+    }
+
+    /// Like [`read`](Self::read), which it calls unless it is overridden.
+    fn try_read(&self, offset: usize, out: &mut [u8]) -> io::Result<()> {
+        self.read(offset, out);
+        Ok(())
+    }
+
+    /// Like [`write`](Self::write), which it calls unless it is overridden.
+    fn try_write(&mut self, offset: usize, bytes: &[u8]) -> io::Result<()> {
+        self.write(offset, bytes);
+        Ok(())
+    }
+
+    /// Like [`update`](Self::update), which it calls unless it is overridden.
+    fn try_update(&mut self, offset: usize, change: &dyn Fn(u64) -> u64) -> io::Result<u64> {
+        Ok(self.update(offset, change))
     }
 }
 
@@ -81,6 +112,18 @@ bitflags::bitflags! {
         const REMOTE_ATOMIC = 1 << 3;
         /// A peer may end all remote access with a send with invalidate.
         const REMOTE_INVALIDATE = 1 << 4;
+    }
+}
+
+impl Access {
+    /// Whether any of these rights changes bytes.
+    const fn writes(self) -> bool {
+        self.intersects(Self::LOCAL_WRITE.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC))
+    }
+
+    /// Whether any of these rights is a peer's.
+    const fn is_remote(self) -> bool {
+        !self.difference(Self::LOCAL_WRITE).is_empty()
     }
 }
 

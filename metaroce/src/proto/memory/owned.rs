@@ -1,7 +1,9 @@
 //! A region's bytes, parts of which can be lent out while the rest keeps receiving.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 
@@ -13,12 +15,14 @@ pub struct OwnedMemory {
     /// The parts that are not lent, by offset. Neighbours are always joined, so a range that
     /// touches no loan lies within one of them.
     pieces: Vec<(usize, BytesMut)>,
+    /// The parts that are lent to readers, by offset. They can still be read here.
+    shared: BTreeMap<usize, Arc<BytesMut>>,
 }
 
 impl OwnedMemory {
     /// Wraps the bytes of `buffer`.
     pub fn new(buffer: BytesMut) -> Self {
-        Self { size: buffer.len(), pieces: vec![(0, buffer)] }
+        Self { size: buffer.len(), pieces: vec![(0, buffer)], shared: BTreeMap::new() }
     }
 
     /// Gives the bytes back, unless part of them is still lent.
@@ -38,6 +42,51 @@ impl OwnedMemory {
     /// Whether no part of `range` is lent.
     pub(super) fn holds(&self, range: Range<usize>) -> bool {
         range.is_empty() || self.locate(range).is_some()
+    }
+
+    /// The bytes from `offset` to the end of their piece, unless they are lent to a writer.
+    fn run_at(&self, offset: usize) -> Option<&[u8]> {
+        match self.locate(offset..offset.checked_add(1)?) {
+            Some((index, within)) => Some(&self.pieces[index].1[within.start..]),
+            None => self.shared_at(offset).map(|(piece, at)| &piece[at..]),
+        }
+    }
+
+    fn shared_at(&self, offset: usize) -> Option<(&Arc<BytesMut>, usize)> {
+        let (start, piece) = self.shared.range(..=offset).next_back()?;
+        (offset - start < piece.len()).then_some((piece, offset - start))
+    }
+
+    /// Whether no part of `range` is lent to a writer.
+    pub(super) fn can_read(&self, mut range: Range<usize>) -> bool {
+        while let Some(run) = self.run_at(range.start).filter(|_| !range.is_empty()) {
+            range.start += run.len();
+        }
+        range.is_empty()
+    }
+
+    /// The part that readers hold and that has all of `range`, and where the range lies in it.
+    pub(super) fn join_readers(
+        &self,
+        range: Range<usize>,
+    ) -> Option<(Arc<BytesMut>, Range<usize>)> {
+        let (piece, at) = self.shared_at(range.start)?;
+        (at + range.len() <= piece.len()).then(|| (Arc::clone(piece), at..at + range.len()))
+    }
+
+    /// Lends `range` to its first reader, unless part of it is lent already.
+    pub(super) fn share(&mut self, range: Range<usize>) -> Option<Arc<BytesMut>> {
+        let piece = Arc::new(self.lend(range.clone())?);
+        self.shared.extend((!range.is_empty()).then(|| (range.start, Arc::clone(&piece))));
+        Some(piece)
+    }
+
+    /// Takes back the shared parts that no reader holds any more.
+    pub(super) fn reclaim(&mut self) {
+        let unread = self.shared.extract_if(.., |_, piece| Arc::strong_count(piece) == 1);
+        for (offset, piece) in Vec::from_iter(unread) {
+            self.restore(offset, Arc::unwrap_or_clone(piece));
+        }
     }
 
     /// Takes `range` out, without copying, unless part of it is lent already.
@@ -83,15 +132,20 @@ impl Memory for OwnedMemory {
     }
 
     fn read(&self, offset: usize, out: &mut [u8]) {
-        match self.locate(offset..offset + out.len()) {
-            Some((index, within)) => out.copy_from_slice(&self.pieces[index].1[within]),
-            None => debug_assert!(out.is_empty(), "a lent range is never read"),
+        let mut done = 0;
+        while let Some(run) = self.run_at(offset + done).filter(|_| done < out.len()) {
+            let len = run.len().min(out.len() - done);
+            out[done..][..len].copy_from_slice(&run[..len]);
+            done += len;
         }
+        debug_assert_eq!(done, out.len(), "a lent range is never read");
     }
 
     fn slice(&self, offset: usize, len: usize) -> Option<&[u8]> {
-        let (index, within) = self.locate(offset..offset.checked_add(len)?)?;
-        Some(&self.pieces[index].1[within])
+        match self.locate(offset..offset.checked_add(len)?) {
+            Some((index, within)) => Some(&self.pieces[index].1[within]),
+            None => self.run_at(offset)?.get(..len),
+        }
     }
 
     fn write(&mut self, offset: usize, bytes: &[u8]) {

@@ -1,13 +1,12 @@
 //! The table of memory regions: keys, rights, and who is using which range.
 
-use std::any::Any;
 use std::collections::hash_map::Entry;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Access, Loan, Memory, OwnedMemory, PdId, SgList};
+use super::{Access, Discards, Guarded, Loan, Memory, OwnedMemory, PdId, SgList, SharedLoan};
 use crate::proto::{Error, limits};
 use crate::wire::Key;
 
@@ -34,10 +33,14 @@ struct Region {
     access: Access,
     /// The address of the first byte.
     base: u64,
-    memory: Box<dyn Memory>,
-    /// Whether `memory` is an [`OwnedMemory`]. Only then do pins matter.
+    memory: Guarded,
+    /// Whether `memory` is owned. Only then does it matter which ranges are pinned.
     leasable: bool,
     leases: usize,
+    /// How many pins it has, which a region that is being retired waits out.
+    users: usize,
+    /// Whether peers' new messages are turned away, while those under way go on.
+    retiring: bool,
     /// [`Regions::replacements`] once it had taken another's key, or else zero.
     replaced_at: u64,
     /// The ranges that messages and posted work are using, and how many use each.
@@ -55,17 +58,23 @@ impl Region {
         let allowed = self.pd == pd && self.access.contains(needs);
         let range =
             self.range(extent.addr, extent.len).filter(|_| allowed).ok_or(Denied::Forbidden)?;
-        if self.is_leased(range.clone()) { Err(Denied::Leased) } else { Ok(range) }
+        if self.is_leased(range.clone(), needs) { Err(Denied::Leased) } else { Ok(range) }
     }
 
-    fn is_leased(&self, range: Range<usize>) -> bool {
-        let memory: &dyn Any = &*self.memory;
+    fn is_leased(&self, range: Range<usize>, needs: Access) -> bool {
         self.leases > 0
-            && memory.downcast_ref::<OwnedMemory>().is_some_and(|owned| !owned.holds(range))
+            && self.memory.owned().is_some_and(|owned| {
+                !if needs.writes() { owned.holds(range) } else { owned.can_read(range) }
+            })
     }
 
-    fn owned(&mut self) -> Option<&mut OwnedMemory> {
-        (&mut *self.memory as &mut dyn Any).downcast_mut()
+    /// The memory to lend `range` from, unless a message or posted work is using part of that.
+    fn lender(&mut self, range: &Range<usize>) -> Result<&mut OwnedMemory, Error> {
+        let (start, end) = (self.base + range.start as u64, self.base + range.end as u64);
+        if self.pins.keys().any(|&(addr, len)| addr.max(start) < (addr + len as u64).min(end)) {
+            return Err(Error::Busy);
+        }
+        self.memory.owned_mut().ok_or(Error::Invalid("only owned memory can be leased"))
     }
 }
 
@@ -74,7 +83,7 @@ pub(crate) struct Regions {
     table: FxHashMap<Key, Region>,
     secret: u128,
     keys_drawn: u64,
-    /// Whether a pin was released since this was last cleared, so that a lease may now succeed.
+    /// Whether a pin or a lease has ended since this was last cleared. Somebody may wait for that.
     pub unpinned: bool,
     /// How often a key has passed to another region, which voids earlier checks.
     pub replacements: u64,
@@ -97,12 +106,17 @@ impl Regions {
         base: u64,
         memory: Box<dyn Memory>,
         access: Access,
+        discards: &mut Discards,
     ) -> Result<Key, Error> {
-        limits::check("memory regions", self.table.len() + 1, limits::MAX_REGIONS)?;
-        if base.checked_add(memory.size() as u64).is_none() {
-            return Err(Error::Invalid("the region's addresses would wrap"));
+        let memory = Guarded::new(memory);
+        let wraps = Error::Invalid("the region's addresses would wrap");
+        if let Err(error) = limits::check("memory regions", self.count() + 1, limits::MAX_REGIONS)
+            .and(base.checked_add(memory.size() as u64).ok_or(wraps))
+        {
+            discards.other(memory);
+            return Err(error);
         }
-        let leasable = (&*memory as &dyn Any).is::<OwnedMemory>();
+        let leasable = memory.owned().is_some();
         let key = self.draw_key();
         self.table.insert(
             key,
@@ -113,6 +127,8 @@ impl Regions {
                 memory,
                 leasable,
                 leases: 0,
+                users: 0,
+                retiring: false,
                 replaced_at: 0,
                 pins: FxHashMap::default(),
             },
@@ -143,11 +159,19 @@ impl Regions {
     }
 
     pub(crate) fn deregister(&mut self, key: Key) -> Option<Box<dyn Memory>> {
-        self.table.remove(&key).map(|region| region.memory)
+        self.table.remove(&key).map(|region| region.memory.into_inner())
     }
 
-    /// Gives the region `new` the key of `old`, which is deregistered.
-    pub(crate) fn replace(&mut self, old: Key, new: Key) -> Result<(), Error> {
+    /// Turns peers' new messages away, and says whether nothing uses the region any more.
+    pub(crate) fn retire(&mut self, key: Key) -> bool {
+        self.table.get_mut(&key).is_none_or(|region| {
+            region.retiring = true;
+            region.users == 0
+        })
+    }
+
+    /// Gives the region `new` the key of `old`, whose memory it returns.
+    pub(crate) fn replace(&mut self, old: Key, new: Key) -> Result<Option<Guarded>, Error> {
         for key in [old, new] {
             let region = self.table.get(&key).ok_or(Error::NotFound("memory region"))?;
             if region.leases > 0 || !region.pins.is_empty() {
@@ -155,34 +179,33 @@ impl Regions {
             }
         }
         self.replacements += 1;
-        let region = self.table.remove(&new);
-        self.table.extend(
-            region.map(|region| (old, Region { replaced_at: self.replacements, ..region })),
-        );
-        Ok(())
+        let (replaced_at, users) = (self.replacements, self.table[&old].users);
+        let region = self.table.remove(&new).map(|region| Region { replaced_at, users, ..region });
+        Ok(region.and_then(|region| self.table.insert(old, region)).map(|former| former.memory))
     }
 
-    /// Checks key, domain, rights and range (5.5.1).
+    /// Checks key, domain, rights and range for work that is about to start (5.5.1).
     pub(crate) fn check(&self, pd: PdId, extent: Extent, needs: Access) -> Result<(), Denied> {
-        self.table.get(&extent.key).ok_or(Denied::Forbidden)?.permit(pd, extent, needs).map(drop)
+        let region = self.table.get(&extent.key).filter(|it| !(it.retiring && needs.is_remote()));
+        region.ok_or(Denied::Forbidden)?.permit(pd, extent, needs).map(drop)
     }
 
-    /// The memory behind an extent that passes [`check`](Self::check), and its offset there.
+    /// The memory behind an extent, and its offset there, if work under way may still use it.
     pub(crate) fn grant(
         &mut self,
         pd: PdId,
         extent: Extent,
         needs: Access,
-    ) -> Option<(&mut dyn Memory, usize)> {
+    ) -> Option<(&mut Guarded, usize)> {
         let region = self.table.get_mut(&extent.key)?;
         let range = region.permit(pd, extent, needs).ok()?;
-        Some((&mut *region.memory, range.start))
+        Some((&mut region.memory, range.start))
     }
 
     /// The memory behind an extent that was checked earlier, if its region still exists.
-    pub(crate) fn resolve(&self, extent: Extent) -> Option<(&dyn Memory, usize)> {
+    pub(crate) fn resolve(&self, extent: Extent) -> Option<(&Guarded, usize)> {
         let region = self.table.get(&extent.key)?;
-        Some((&*region.memory, region.range(extent.addr, extent.len)?.start))
+        Some((&region.memory, region.range(extent.addr, extent.len)?.start))
     }
 
     /// Like [`resolve`](Self::resolve), unless the key has since passed to another region, which
@@ -191,23 +214,18 @@ impl Regions {
         &self,
         extent: Extent,
         checked_at: u64,
-    ) -> Option<(&dyn Memory, usize)> {
+    ) -> Option<(&Guarded, usize)> {
         let region = self.table.get(&extent.key).filter(|it| it.replaced_at <= checked_at)?;
-        Some((&*region.memory, region.range(extent.addr, extent.len)?.start))
+        Some((&region.memory, region.range(extent.addr, extent.len)?.start))
     }
 
-    pub(crate) fn resolve_mut(&mut self, extent: Extent) -> Option<(&mut dyn Memory, usize)> {
+    pub(crate) fn resolve_mut(&mut self, extent: Extent) -> Option<(&mut Guarded, usize)> {
         let region = self.table.get_mut(&extent.key)?;
         let offset = region.range(extent.addr, extent.len)?.start;
-        Some((&mut *region.memory, offset))
+        Some((&mut region.memory, offset))
     }
 
-    /// Whether every region that `list` names still exists.
-    pub(crate) fn backs(&self, list: &SgList) -> bool {
-        list.extents().all(|extent| self.resolve(extent).is_some())
-    }
-
-    /// Whether they may also still be written, which one that replaced another may not be.
+    /// Whether the regions of `list` still exist and may be written. A replaced one may not.
     pub(crate) fn takes(&self, list: &SgList) -> bool {
         list.extents().all(|extent| {
             self.table.get(&extent.key).is_some_and(|region| {
@@ -219,16 +237,21 @@ impl Regions {
 
     /// Keeps leases off a checked extent until [`unpin`](Self::unpin).
     pub(crate) fn pin(&mut self, extent: Extent) {
-        if let Some(region) = self.table.get_mut(&extent.key).filter(|region| region.leasable) {
+        let Some(region) = self.table.get_mut(&extent.key) else { return };
+        region.users += 1;
+        if region.leasable {
             *region.pins.entry((extent.addr, extent.len)).or_default() += 1;
         }
     }
 
     pub(crate) fn unpin(&mut self, extent: Extent) {
-        let Some(region) = self.table.get_mut(&extent.key).filter(|region| region.leasable) else {
-            return;
-        };
-        if let Entry::Occupied(mut users) = region.pins.entry((extent.addr, extent.len)) {
+        let Some(region) = self.table.get_mut(&extent.key) else { return };
+        // A pin may have been taken on an earlier region with the same key.
+        region.users = region.users.saturating_sub(1);
+        self.unpinned |= region.retiring;
+        if region.leasable
+            && let Entry::Occupied(mut users) = region.pins.entry((extent.addr, extent.len))
+        {
             *users.get_mut() -= 1;
             if *users.get() == 0 {
                 users.remove();
@@ -266,49 +289,80 @@ impl Regions {
         }
     }
 
-    /// A region for its owner, who wants `len` bytes at `offset` that are not leased.
-    fn for_owner(&mut self, key: Key, offset: usize, len: usize) -> Result<&mut Region, Error> {
-        let region = self.table.get_mut(&key).ok_or(Error::NotFound("memory region"))?;
-        match offset.checked_add(len) {
-            Some(end) if end <= region.memory.size() => {
-                if region.is_leased(offset..end) {
-                    Err(Error::Leased)
-                } else {
-                    Ok(region)
-                }
-            }
-            _ => Err(Error::OutOfRange),
-        }
-    }
-
-    pub(crate) fn memory(
+    /// A region for its owner, who `needs` `len` bytes at `offset` that no lease withholds.
+    fn for_owner(
         &mut self,
         key: Key,
         offset: usize,
         len: usize,
-    ) -> Result<&mut dyn Memory, Error> {
-        Ok(&mut *self.for_owner(key, offset, len)?.memory)
+        needs: Access,
+    ) -> Result<(&mut Region, Range<usize>), Error> {
+        let region = self.table.get_mut(&key).ok_or(Error::NotFound("memory region"))?;
+        let end = offset.checked_add(len).filter(|&end| end <= region.memory.size());
+        let range = offset..end.ok_or(Error::OutOfRange)?;
+        if region.is_leased(range.clone(), needs) {
+            Err(Error::Leased)
+        } else {
+            Ok((region, range))
+        }
+    }
+
+    /// The memory for its owner's own copy, and the extent that the copy covers.
+    pub(super) fn for_copy(
+        &mut self,
+        key: Key,
+        offset: usize,
+        len: usize,
+        needs: Access,
+    ) -> Result<(&mut Guarded, Extent), Error> {
+        let (region, _) = self.for_owner(key, offset, len, needs)?;
+        Ok((&mut region.memory, Extent { key, addr: region.base + offset as u64, len }))
     }
 
     pub(crate) fn lease(&mut self, key: Key, offset: usize, len: usize) -> Result<Loan, Error> {
-        let region = self.for_owner(key, offset, len)?;
-        let (start, end) = (region.base + offset as u64, region.base + (offset + len) as u64);
-        if region.pins.keys().any(|&(addr, len)| addr.max(start) < (addr + len as u64).min(end)) {
-            return Err(Error::Busy);
-        }
-        let owned = region.owned().ok_or(Error::Invalid("only owned memory can be leased"))?;
-        let bytes = owned.lend(offset..offset + len).ok_or(Error::Leased)?;
+        let (region, range) = self.for_owner(key, offset, len, Access::LOCAL_WRITE)?;
+        let bytes = region.lender(&range)?.lend(range).ok_or(Error::Leased)?;
         region.leases += 1;
         Ok(Loan { key, offset, bytes })
     }
 
-    pub(crate) fn end_lease(&mut self, loan: Loan) {
-        if let Some(region) = self.table.get_mut(&loan.key)
-            && let Some(owned) = region.owned()
-        {
-            owned.restore(loan.offset, loan.bytes);
-            region.leases -= 1;
+    pub(crate) fn share(
+        &mut self,
+        key: Key,
+        offset: usize,
+        len: usize,
+    ) -> Result<SharedLoan, Error> {
+        let (region, range) = self.for_owner(key, offset, len, Access::empty())?;
+        // Whatever pins a range that readers hold already can only be reading it too.
+        let joined = region.memory.owned().and_then(|owned| owned.join_readers(range.clone()));
+        let (piece, within) = match joined {
+            Some(joined) => joined,
+            None => (region.lender(&range)?.share(range).ok_or(Error::Leased)?, 0..len),
+        };
+        region.leases += 1;
+        Ok(SharedLoan { key, piece, within })
+    }
+
+    pub(crate) fn end_lease(&mut self, loan: Loan, discards: &mut Discards) {
+        match self.take_back(loan.key) {
+            Some(owned) => owned.restore(loan.offset, loan.bytes),
+            None => discards.other(loan),
         }
+    }
+
+    pub(crate) fn end_share(&mut self, loan: SharedLoan, discards: &mut Discards) {
+        let Some(owned) = self.take_back(loan.key) else { return discards.other(loan) };
+        drop(loan);
+        owned.reclaim();
+    }
+
+    /// Counts the end of a loan, and gives the memory that it returns to, if that still exists.
+    fn take_back(&mut self, key: Key) -> Option<&mut OwnedMemory> {
+        let region = self.table.get_mut(&key)?;
+        let owned = region.memory.owned_mut()?;
+        region.leases -= 1;
+        self.unpinned = true;
+        Some(owned)
     }
 
     pub(crate) fn count(&self) -> usize {

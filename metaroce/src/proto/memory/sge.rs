@@ -9,8 +9,7 @@ use bytes::{Bytes, BytesMut};
 use super::{Extent, Regions};
 use crate::wire::Key;
 
-/// One scatter/gather entry.
-#[derive(Debug)]
+/// One scatter/gather entry. Its `Debug` gives its length, and never its bytes.
 #[non_exhaustive]
 pub enum Sge {
     /// Bytes to send. Needs no registration.
@@ -51,7 +50,20 @@ impl Deref for Inline {
 
 impl fmt::Debug for Inline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.deref().fmt(f)
+        write!(f, "Inline({} bytes)", self.len)
+    }
+}
+
+impl fmt::Debug for Sge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shared(bytes) => write!(f, "Shared({} bytes)", bytes.len()),
+            Self::Owned(bytes) => write!(f, "Owned({} bytes)", bytes.len()),
+            Self::Inline(bytes) => bytes.fmt(f),
+            Self::Region { lkey, addr, length } => {
+                write!(f, "Region({length} bytes at {addr:#x} of {lkey:?})")
+            }
+        }
     }
 }
 
@@ -180,8 +192,23 @@ impl SgList {
         (bytes.len() == len).then_some(bytes)
     }
 
-    /// Copies message bytes out, starting at `offset`.
-    pub(crate) fn gather(&self, regions: &Regions, offset: usize, out: &mut [u8]) {
+    /// Whether packets can be made of the `len` message bytes at `offset`.
+    #[inline]
+    pub(crate) fn is_readable(&self, regions: &Regions, offset: usize, len: usize) -> bool {
+        let mut walk = Walk::new(offset, len);
+        self.iter().all(|sge| {
+            let within = walk.step(sge.len()).map_or(0..0, |(within, _)| within);
+            sge.extent().is_none_or(|extent| {
+                regions.resolve(extent).is_some_and(|(memory, start)| {
+                    memory.is_readable(start + within.start, within.len())
+                })
+            })
+        })
+    }
+
+    /// Copies message bytes out, starting at `offset`, and says whether their memory allowed it.
+    #[must_use]
+    pub(crate) fn gather(&self, regions: &Regions, offset: usize, out: &mut [u8]) -> bool {
         let mut walk = Walk::new(offset, out.len());
         for sge in self.iter() {
             let Some((within, part)) = walk.step(sge.len()) else { continue };
@@ -189,13 +216,15 @@ impl SgList {
                 out[part].copy_from_slice(&bytes[within]);
             } else if let Some((memory, start)) =
                 sge.extent().and_then(|extent| regions.resolve(extent))
+                && memory.read(start + within.start, &mut out[part]).is_err()
             {
-                memory.read(start + within.start, &mut out[part]);
+                return false;
             }
         }
+        true
     }
 
-    /// Copies message bytes in, starting at `offset`. Does nothing if a region has gone.
+    /// Copies message bytes in, starting at `offset`. Fails if a region has gone or fails.
     #[must_use]
     pub(crate) fn scatter(&mut self, regions: &mut Regions, offset: usize, bytes: &[u8]) -> bool {
         if !regions.takes(self) {
@@ -212,8 +241,9 @@ impl SgList {
                 buffer[within].copy_from_slice(&bytes[part]);
             } else if let Some((memory, start)) =
                 sge.extent().and_then(|extent| regions.resolve_mut(extent))
+                && memory.write(start + within.start, &bytes[part]).is_err()
             {
-                memory.write(start + within.start, &bytes[part]);
+                return false;
             }
         }
         true

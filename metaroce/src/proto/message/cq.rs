@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use crate::proto::event::Events;
-use crate::proto::{Error, Event, Wc};
+use crate::proto::memory::Discards;
+use crate::proto::{Error, Event, Wc, WcStatus};
 
 /// Names a completion queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +20,16 @@ struct CompletionQueue {
     armed: bool,
     /// Whether an overflow has been reported and the queue not yet emptied.
     overflowed: bool,
+    last_word: LastWord,
+}
+
+/// A completion that stands for the failure of a connection that had nothing to flush.
+#[derive(Debug)]
+enum LastWord {
+    /// The queue is not one connection's own, or has reported a failure already.
+    Unwanted,
+    Wanted,
+    Ready(Box<Wc>),
 }
 
 /// The completion was lost (5.3.5).
@@ -38,7 +49,13 @@ impl CompletionQueues {
         let id = CqId(self.created);
         self.table.insert(
             id,
-            CompletionQueue { entries: VecDeque::new(), depth, armed: false, overflowed: false },
+            CompletionQueue {
+                entries: VecDeque::new(),
+                depth,
+                armed: false,
+                overflowed: false,
+                last_word: LastWord::Unwanted,
+            },
         );
         id
     }
@@ -52,14 +69,19 @@ impl CompletionQueues {
         Ok(())
     }
 
-    pub(crate) fn retain(&mut self, id: CqId, keep: impl FnMut(&Wc) -> bool) {
+    pub(crate) fn retain(&mut self, id: CqId, keep: impl Fn(&Wc) -> bool, discards: &mut Discards) {
         if let Some(cq) = self.table.get_mut(&id) {
-            cq.entries.retain(keep);
+            cq.entries.retain_mut(|wc| {
+                if !keep(wc) {
+                    discards.buffers(std::mem::take(&mut wc.sg_list));
+                }
+                keep(wc)
+            });
         }
     }
 
-    pub(crate) fn destroy(&mut self, id: CqId) {
-        self.table.remove(&id);
+    pub(crate) fn destroy(&mut self, id: CqId, discards: &mut Discards) {
+        discards.other(self.table.remove(&id));
     }
 
     pub(crate) fn contains(&self, id: CqId) -> bool {
@@ -67,13 +89,26 @@ impl CompletionQueues {
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, id: CqId, wc: Wc, events: &mut Events) -> Result<(), Overflow> {
-        let Some(cq) = self.table.get_mut(&id) else { return Ok(()) };
+    pub(crate) fn push(
+        &mut self,
+        id: CqId,
+        wc: Wc,
+        events: &mut Events,
+        discards: &mut Discards,
+    ) -> Result<(), Overflow> {
+        let Some(cq) = self.table.get_mut(&id) else {
+            discards.buffers(wc.sg_list);
+            return Ok(());
+        };
+        if wc.status != WcStatus::Success {
+            cq.last_word = LastWord::Unwanted;
+        }
         if cq.entries.len() >= cq.depth {
             if !std::mem::replace(&mut cq.overflowed, true) {
                 tracing::warn!(depth = cq.depth, "a completion queue overflowed");
                 events.push(Event::CqErr(id));
             }
+            discards.buffers(wc.sg_list);
             return Err(Overflow);
         }
         cq.entries.push_back(wc);
@@ -88,6 +123,29 @@ impl CompletionQueues {
         let cq = self.table.get_mut(&id)?;
         cq.overflowed &= cq.entries.len() > 1;
         cq.entries.pop_front()
+    }
+
+    pub(crate) fn want_last_word(&mut self, id: CqId) {
+        if let Some(cq) = self.table.get_mut(&id) {
+            cq.last_word = LastWord::Wanted;
+        }
+    }
+
+    pub(crate) fn offer_last_word(&mut self, id: CqId, wc: Wc) {
+        if let Some(cq) = self.table.get_mut(&id)
+            && matches!(cq.last_word, LastWord::Wanted)
+        {
+            cq.last_word = LastWord::Ready(Box::new(wc));
+            self.notifications.extend(std::mem::take(&mut cq.armed).then_some(id));
+        }
+    }
+
+    pub(crate) fn take_last_word(&mut self, id: CqId) -> Option<Wc> {
+        let cq = self.table.get_mut(&id).filter(|cq| matches!(cq.last_word, LastWord::Ready(_)))?;
+        match std::mem::replace(&mut cq.last_word, LastWord::Unwanted) {
+            LastWord::Ready(wc) => Some(*wc),
+            _ => None,
+        }
     }
 
     pub(crate) fn arm(&mut self, id: CqId) {

@@ -115,6 +115,8 @@ pub(super) struct Inbound {
     pub end_assumed: bool,
     /// The end of a write, which is stored only when the write is executed.
     pub tail: Option<Tail>,
+    /// Whether it touches no memory, and ends in a [`refusal`](super::refusal).
+    pub refused: bool,
     arrived: u32,
     /// One more than the highest POSN seen.
     reach: u32,
@@ -138,6 +140,7 @@ impl Inbound {
             pin: None,
             end_assumed: false,
             tail: None,
+            refused: false,
             arrived: 0,
             reach: 0,
             len,
@@ -185,21 +188,24 @@ impl Inbound {
                 if with_imm && matches!(data.op, DataOp::WriteImmPresent(..)) != last {
                     return Err(Fault::MALFORMED);
                 }
-                if !bytes.is_empty() {
+                if !bytes.is_empty() && !self.refused {
                     let part = Extent {
                         key: target.rkey,
                         addr: target.addr + offset as u64,
                         len: bytes.len(),
                     };
                     // Checked for each packet, since the key may have been withdrawn since the first.
-                    let (memory, start) = stores
-                        .regions
-                        .grant(pd, part, Access::REMOTE_WRITE)
-                        .ok_or(Fault::ACCESS)?;
-                    if terms.last_bytes_last && last {
-                        self.tail = Tail::split_off(&mut bytes);
+                    let granted = stores.regions.grant(pd, part, Access::REMOTE_WRITE);
+                    let stored = granted.ok_or(Fault::ACCESS).and_then(|(memory, start)| {
+                        if terms.last_bytes_last && last {
+                            self.tail = Tail::split_off(&mut bytes);
+                        }
+                        memory.write(start, bytes).map_err(|_| Fault::BUFFER)
+                    });
+                    match stored {
+                        Err(_) if rq.owner.refuses_alone && !with_imm => self.refused = true,
+                        stored => stored?,
                     }
-                    memory.write(start, bytes);
                 }
             }
             _ if data.meth.posn.0 != 0 => return Err(Fault::MALFORMED),

@@ -5,6 +5,7 @@ mod frame;
 mod inbound;
 mod outbox;
 mod receive_queue;
+mod refusal;
 mod request;
 mod responder;
 mod responses;

@@ -26,6 +26,8 @@ pub(super) struct Request {
     pub pinned: bool,
     /// Whether it has completed ahead of its turn.
     pub reported: bool,
+    /// Whether its response was a [`refusal`](super::refusal).
+    pub refused: bool,
 }
 
 impl Request {
@@ -118,9 +120,10 @@ impl Request {
         if self.pinned {
             stores.regions.unpin_list(&list);
         }
+        let status = if self.refused { WcStatus::RemAccessErr } else { status };
         let succeeded = status == WcStatus::Success;
         if succeeded && !self.has(SendFlags::SIGNALED) {
-            return;
+            return stores.discards.buffers(list);
         }
         let mut wc = owner.completion(self.wr.wr_id, status, self.wr.opcode.into(), list);
         if succeeded {

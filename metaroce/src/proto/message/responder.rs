@@ -6,7 +6,7 @@ use super::inbound::{Fault, Inbound, Kind, Stage};
 use super::receive_queue::{ReceiveQueue, Unclaimed};
 use super::request::ATOMIC_LEN;
 use super::responses::{Answer, Response, Responses};
-use super::{Origin, Stores, Terms, Verdict};
+use super::{Origin, Stores, Terms, Verdict, refusal};
 use crate::proto::WcStatus;
 use crate::proto::limits::MESSAGE_WINDOW;
 use crate::proto::memory::Denied;
@@ -31,6 +31,8 @@ pub(crate) struct Responder {
     failure: Option<Failure>,
     /// The last send that was taken to end only because its buffer was full.
     assumed_end: Option<Msn>,
+    /// Whether a write has been refused since the last flush, which is to report that.
+    refused_write: bool,
     pub(super) responses: Responses,
     /// A request that failed after it was acknowledged, and whose sender has not been told.
     pub late_nak: Option<(Origin, NakCode)>,
@@ -45,6 +47,7 @@ impl Responder {
             executed: 0,
             failure: None,
             assumed_end: None,
+            refused_write: false,
             responses: Responses::new(),
             late_nak: None,
         }
@@ -135,7 +138,7 @@ impl Responder {
         terms: &Terms,
         stores: &mut Stores,
     ) -> Result<Inbound, Verdict> {
-        let extent = kind.extent();
+        let (extent, mut refused) = (kind.extent(), false);
         match (kind, extent) {
             (_, None) if matches!(data.op, DataOp::Write(_) | DataOp::WriteImm(_)) => {
                 return Err(Verdict::Fatal);
@@ -155,6 +158,7 @@ impl Responder {
                         stores.wait_for_lease(target.key, &self.rq.owner);
                         return Err(Verdict::Refused);
                     }
+                    _ if self.rq.owner.refuses_alone && !kind.consumes_receive() => refused = true,
                     _ => return Err(self.fail(origin.msn, Fault::ACCESS, None)),
                 }
             }
@@ -172,11 +176,12 @@ impl Responder {
             }
         };
         let mut message = Inbound::new(kind, origin, receive);
+        message.refused = refused;
         // A write of one packet is over before anybody could ask for a lease, unless its end waits.
         let lasts = kind.needs_response() || terms.last_bytes_last;
         message.pin = extent
             .map(|(target, _)| target)
-            .filter(|target| lasts || target.len > terms.mtu.bytes());
+            .filter(|target| !refused && (lasts || target.len > terms.mtu.bytes()));
         if let Some(target) = message.pin {
             stores.regions.pin(target);
         }
@@ -204,6 +209,7 @@ impl Responder {
             if message.stage == Stage::Arriving || waits || self.is_failed(index) {
                 return;
             }
+            self.refused_write |= message.refused && !message.kind.needs_response();
             self.execute(index, terms, stores);
             self.executed += usize::from(!self.is_failed(index));
         }
@@ -236,21 +242,30 @@ impl Responder {
                 .extent()
                 .map(|(extent, right)| stores.regions.grant(self.rq.owner.pd, extent, right));
             let answer = match (kind, target) {
-                (_, Some(None)) => {
-                    self.late_nak = Some((request, Fault::ACCESS.nak));
-                    self.fail(request.msn, Fault::ACCESS, receive);
-                    return;
+                (_, None) if std::mem::take(&mut self.refused_write) => Err(Fault::ACCESS),
+                (_, Some(granted)) if granted.is_none() || message.refused => Err(Fault::ACCESS),
+                (Kind::FetchAdd(atomic) | Kind::CmpSwap(atomic), Some(Some((memory, at)))) => {
+                    let change = |old: u64| match kind {
+                        Kind::FetchAdd(_) => old.wrapping_add(atomic.swap_or_add),
+                        _ if old == atomic.compare => atomic.swap_or_add,
+                        _ => old,
+                    };
+                    memory.update(at, &change).map(Answer::Atomic).map_err(|_| Fault::BUFFER)
                 }
-                (Kind::FetchAdd(atomic), Some(Some((memory, at)))) => {
-                    Answer::Atomic(memory.update(at, &|old| old.wrapping_add(atomic.swap_or_add)))
-                }
-                (Kind::CmpSwap(atomic), Some(Some((memory, at)))) => {
-                    Answer::Atomic(memory.update(at, &|old| {
-                        if old == atomic.compare { atomic.swap_or_add } else { old }
-                    }))
-                }
-                _ => Answer::Read(message.pin.take()),
+                _ => Ok(Answer::Read(message.pin.take())),
             };
+            let answer =
+                match answer {
+                    Ok(answer) => answer,
+                    Err(_) if self.rq.owner.refuses_alone && receive.is_none() => {
+                        if kind.is_atomic() { refusal::OF_ATOMIC } else { refusal::OF_READ }
+                    }
+                    Err(fault) => {
+                        self.late_nak = Some((request, fault.nak));
+                        self.fail(request.msn, fault, receive);
+                        return;
+                    }
+                };
             message.unpin(&mut stores.regions);
             let (awaited, checked_at) = (receive.is_some(), stores.regions.replacements);
             self.responses.push(Response { request, answer, awaited, checked_at }, terms.mtu);

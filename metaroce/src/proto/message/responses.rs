@@ -107,7 +107,8 @@ impl Responses {
             return Some(Payload::EMPTY);
         };
         let (memory, start) = regions.resolve_granted(extent, response.checked_at)?;
-        Some(Payload::memory(memory, start + mtu.span(frame.posn, extent.len).start, len))
+        let offset = start + mtu.span(frame.posn, extent.len).start;
+        memory.is_readable(offset, len).then(|| Payload::memory(memory, offset, len))
     }
 
     /// Whether packets of this response are still of any use.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::outbox::{Entry, Outbox};
 use super::request::{ATOMIC_LEN, Request};
 use super::rnr_gate::RnrGate;
-use super::{Description, Frame, Owner, Room, Stores, Stream, Terms, Verdict};
+use super::{Description, Frame, Owner, Room, Stores, Stream, Terms, Verdict, refusal};
 use crate::proto::limits::{self, MESSAGE_WINDOW};
 use crate::proto::memory::{Denied, Regions};
 use crate::proto::time::doubled;
@@ -100,6 +100,7 @@ impl SendQueue {
             rnr_retries: 0,
             pinned,
             reported: false,
+            refused: false,
             wr,
         };
         let packets = request.packets(mtu);
@@ -193,9 +194,8 @@ impl SendQueue {
         regions: &'a Regions,
     ) -> Option<Payload<'a>> {
         let list = &self.outbox.get(frame.serial)?.message.wr.sg_list;
-        regions
-            .backs(list)
-            .then(|| Payload::list(list, regions, usize::from(frame.posn.0) * mtu.bytes(), len))
+        let offset = usize::from(frame.posn.0) * mtu.bytes();
+        list.is_readable(regions, offset, len).then(|| Payload::list(list, regions, offset, len))
     }
 
     #[inline]
@@ -287,11 +287,16 @@ impl SendQueue {
         mtu: Mtu,
         stores: &mut Stores,
     ) -> Verdict {
-        let Some(serial) = self.awaiting(data.meth.msn) else { return Verdict::Unmatched };
+        let Some(serial) = self.awaiting(data.meth.msn) else {
+            // A response and the refusal that cut it short may arrive in either order.
+            return if self.owner.refuses_alone { Verdict::TAKEN } else { Verdict::Unmatched };
+        };
         let Some(Entry { message: request, .. }) = self.outbox.get_mut(serial) else {
             return Verdict::Unmatched;
         };
-        if let Err(status) = request.place_response(data, payload, mtu, stores) {
+        if self.owner.refuses_alone && refusal::is_refusal(request.wr.opcode, data.op) {
+            (request.refused, request.awaited) = (true, 0);
+        } else if let Err(status) = request.place_response(data, payload, mtu, stores) {
             self.doom(serial, status);
             return Verdict::TAKEN;
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::cq::{CompletionQueues, CqId};
 use super::srq::SharedQueues;
 use crate::proto::event::Events;
-use crate::proto::memory::Regions;
+use crate::proto::memory::{Discards, Regions};
 use crate::proto::{Access, Error, PdId, SgList, TagAttr, Wc, WcOpcode, WcStatus, limits};
 use crate::wire::{Key, Mtu, QpNum, Tag};
 
@@ -19,6 +19,8 @@ pub(crate) struct Owner {
     pub cq: Option<CqId>,
     pub depth: usize,
     pub ordered: bool,
+    /// See [`TagAttr::refuse_alone`].
+    pub refuses_alone: bool,
 }
 
 impl Owner {
@@ -69,6 +71,7 @@ pub(crate) struct Stores {
     pub cqs: CompletionQueues,
     pub srqs: SharedQueues,
     pub events: Events,
+    pub discards: Discards,
     /// The tags that refused a message because of a lease on this region.
     pub lease_waiters: BTreeSet<(Key, QpNum, Tag)>,
     /// The tags that lost a completion and have not been dealt with.
@@ -82,6 +85,7 @@ impl Stores {
             cqs: CompletionQueues::default(),
             srqs: SharedQueues::default(),
             events: Events::default(),
+            discards: Discards::default(),
             lease_waiters: BTreeSet::new(),
             overflowed: VecDeque::new(),
         }
@@ -102,8 +106,8 @@ impl Stores {
 
     #[inline]
     pub(crate) fn complete(&mut self, owner: &Owner, wc: Wc) {
-        if let Some(cq) = owner.cq
-            && self.cqs.push(cq, wc, &mut self.events).is_err()
+        let Some(cq) = owner.cq else { return self.discards.buffers(wc.sg_list) };
+        if self.cqs.push(cq, wc, &mut self.events, &mut self.discards).is_err()
             && self.overflowed.back() != Some(&(owner.qp, owner.tag))
         {
             self.overflowed.push_back((owner.qp, owner.tag));

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::receive_queue::ReceiveQueue;
 use super::responder::Responder;
+use super::responses::Response;
 use super::send_queue::SendQueue;
-use super::{Description, Frame, Origin, Owner, Stores, Stream, Terms, Verdict};
+use super::{Description, Frame, Origin, Owner, Stores, Stream, Terms, Verdict, refusal};
 use crate::proto::memory::Regions;
 use crate::proto::{
-    Error, Event, Payload, PdId, PostError, Psn, RecvWr, SendFlags, SendWr, TagAttr, Time,
-    WcOpcode, WcStatus,
+    Error, Event, Payload, PdId, PostError, Psn, RecvWr, SendFlags, SendWr, SgList, TagAttr, Time,
+    Wc, WcOpcode, WcStatus,
 };
 use crate::wire::{Backoff, Data, Mtu, QpNum, Tag};
 
@@ -47,6 +48,7 @@ impl TagQueues {
             cq: Some(cq),
             depth,
             ordered: !unordered,
+            refuses_alone: attr.refuse_alone,
         };
         let rq =
             ReceiveQueue::new(owner(attr.recv_cq, attr.max_recv_wr, attr.unordered_recv), attr.srq);
@@ -214,6 +216,11 @@ impl TagQueues {
         } else if let Some(response) =
             self.responder.responses.cancel(frame.serial, &mut stores.regions)
         {
+            if self.attr.refuse_alone && status == WcStatus::LocProtErr && !response.awaited {
+                let refusal = Response { answer: refusal::OF_READ, ..response };
+                // It is one packet at any MTU.
+                return self.responder.responses.push(refusal, Mtu::default());
+            }
             // Often only an ack was lost and the peer has it all, so the tag goes on.
             self.responder.on_unanswered(&response);
             stores.events.push(Event::ResponseFailed { qp_num: self.sq.owner.qp, tag: self.tag() });
@@ -256,6 +263,19 @@ impl TagQueues {
         self.fail_by = None;
         let taken = self.sq.flush(cause, stores);
         self.responder.flush(cause.filter(|_| !taken), stores);
+        let owner = &self.responder.rq.owner;
+        if let Some((status, cq)) = cause.zip(owner.cq) {
+            let wc = owner.completion(Wc::NO_REQUEST, status, WcOpcode::Recv, SgList::new());
+            stores.cqs.offer_last_word(cq, wc);
+        }
+    }
+
+    /// A peer that exits as its last read completes never acknowledges the response. So responses
+    /// that were sent in full, and that it no longer asks for, do not count as failed.
+    pub(crate) fn on_peer_left(&mut self, regions: &mut Regions) {
+        if self.responder.responses.unsent() == 0 {
+            self.cancel_responses(regions);
+        }
     }
 
     /// Gives up all responses, and says whether any was open.

@@ -34,7 +34,6 @@ impl Tail {
         };
         // Whoever polls takes no lock, so nothing else orders this after the rest.
         fence(Ordering::Release);
-        memory.write(start, &self.bytes[..len]);
-        true
+        memory.write(start, &self.bytes[..len]).is_ok()
     }
 }

@@ -70,6 +70,10 @@ pub struct TagAttr {
     pub unordered_send: bool,
     /// Whether inbound messages may execute and complete out of order (3.3.2).
     pub unordered_recv: bool,
+    /// Whether a read, write or atomic with a bad key, range or right fails alone, and the tag
+    /// goes on. It is an extension, which both ends must set.
+    #[doc(hidden)] // For the async layer.
+    pub refuse_alone: bool,
 }
 
 impl TagAttr {
@@ -84,6 +88,7 @@ impl TagAttr {
             sq_sig_all: false,
             unordered_send: false,
             unordered_recv: false,
+            refuse_alone: false,
         }
     }
 }

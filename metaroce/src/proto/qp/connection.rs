@@ -293,7 +293,13 @@ impl Connection {
             Ruling::Ask(times) => {
                 (0..times as usize * pairs).for_each(|n| self.ask(cx, n % pairs, None))
             }
-            Ruling::GiveUp => give_up(cx),
+            Ruling::GiveUp => {
+                if self.liveness.has_left() {
+                    let (tags, regions) = (cx.queues.tags_mut().0, &mut cx.host.stores.regions);
+                    tags.iter_mut().for_each(|queues| queues.on_peer_left(regions));
+                }
+                give_up(cx);
+            }
         }
         // A tag that fails sends no word of it, and a NAK can be lost. So a tag that waits in vain
         // asks after its counterpart, or it would wait for as long as the other tags keep busy.

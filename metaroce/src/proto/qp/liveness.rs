@@ -59,6 +59,10 @@ impl Liveness {
         self.watchdog.is_asking()
     }
 
+    pub(super) fn has_left(&self) -> bool {
+        self.watchdog.has_left()
+    }
+
     pub(super) fn note(&mut self, sign: Sign) {
         self.watchdog.note(sign >= Sign::Alive, sign == Sign::Progress);
     }

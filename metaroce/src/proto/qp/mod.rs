@@ -89,8 +89,11 @@ impl Qp {
         &mut self.queues
     }
 
-    pub(crate) fn set_controller(&mut self, controller: Box<dyn Controller>) {
-        self.controller = Some(controller);
+    pub(crate) fn swap_controller(
+        &mut self,
+        new: Option<Box<dyn Controller>>,
+    ) -> Option<Box<dyn Controller>> {
+        std::mem::replace(&mut self.controller, new)
     }
 
     /// Whether it is destroyed and only lingers.

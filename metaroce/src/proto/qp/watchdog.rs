@@ -29,6 +29,8 @@ pub(super) struct Watchdog {
     next_tick: Option<Time>,
     stalled_ticks: u32,
     silent_ticks: u32,
+    /// Like `silent_ticks`, but counted while we work, whether or not we listen for the peer.
+    unheard_ticks: u32,
 }
 
 impl Watchdog {
@@ -78,12 +80,18 @@ impl Watchdog {
         self.silent_ticks >= QUIET_TICKS && !self.heard
     }
 
+    /// Whether the peer has long sent nothing at all, though we have work for it.
+    pub(super) fn has_left(&self) -> bool {
+        self.unheard_ticks >= QUIET_TICKS
+    }
+
     /// One tick. It keeps ticking while we are `working` or `listening` for the peer.
     pub(super) fn tick(&mut self, now: Time, working: bool, listening: bool) -> Ruling {
         let count =
             |ticks: u32, waiting: bool, seen: bool| if waiting && !seen { ticks + 1 } else { 0 };
         self.stalled_ticks =
             count(self.stalled_ticks, working, std::mem::take(&mut self.progressed));
+        self.unheard_ticks = count(self.unheard_ticks, working, self.heard);
         self.silent_ticks = count(self.silent_ticks, listening, std::mem::take(&mut self.heard));
         self.next_tick = None;
         if self.stalled_ticks >= TICKS_PER_TIMEOUT

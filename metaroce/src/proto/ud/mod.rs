@@ -35,7 +35,15 @@ pub(crate) struct UdQp {
 
 impl UdQp {
     pub(crate) fn new(host: &mut Host, qp: QpNum, pd: PdId, attr: TagAttr, mtu: Mtu) -> Self {
-        let owner = |cq, depth| Owner { qp, tag: Tag(0), pd, cq: Some(cq), depth, ordered: true };
+        let owner = |cq, depth| Owner {
+            qp,
+            tag: Tag(0),
+            pd,
+            cq: Some(cq),
+            depth,
+            ordered: true,
+            refuses_alone: false,
+        };
         Self {
             state: QpState::Reset,
             qkey: QKey::default(),

@@ -70,6 +70,8 @@ impl Outgoing {
             let mut wc = owner.completion(wr.wr_id, status, WcOpcode::Send, wr.sg_list);
             wc.byte_len = if succeeded { len } else { 0 };
             stores.complete(owner, wc);
+        } else {
+            stores.discards.buffers(wr.sg_list);
         }
     }
 }
@@ -148,12 +150,17 @@ impl UdQp {
         while let Some(send) = self.sends.pop_front_if(|send| {
             send.route == route && shape.admit(send.header.packet_len(send.len), 1) > 0
         }) {
-            if !send.pinned || !stores.regions.backs(&send.wr.sg_list) {
+            let (list, regions) = (&send.wr.sg_list, &stores.regions);
+            let is_readable = || send.pinned && list.is_readable(regions, 0, send.len);
+            if is_readable() {
+                out.push(&send.header, Payload::list(list, regions, 0, send.len));
+            }
+            // Asked again, since the copy may have failed and a datagram is never sent twice.
+            if !is_readable() {
                 send.complete(WcStatus::LocProtErr, &self.sq, stores);
                 self.fail(stores, WcStatus::LocProtErr);
                 break;
             }
-            out.push(&send.header, Payload::list(&send.wr.sg_list, &stores.regions, 0, send.len));
             packets += 1;
             counters.datagram_bytes_sent += send.len as u64;
             send.complete(WcStatus::Success, &self.sq, stores);
