@@ -93,7 +93,8 @@ impl Network for UdpNetwork {
         // Acks first: one that trails a reply must complete the request before the reply completes.
         for acks in [true, false] {
             for received in self.batch.iter() {
-                let arrival = Arrival { port: received.port, from: received.from, ce: received.ce };
+                let unclassed = Arrival::new(received.port, received.from, received.ce);
+                let arrival = Arrival { dscp: received.tos >> 2, ..unclassed };
                 for datagram in
                     received.datagrams().filter(|datagram| wire::is_ack(datagram) == acks)
                 {

@@ -25,6 +25,9 @@ pub struct Wc {
     pub qp_num: QpNum,
     /// The queue pair that sent a received datagram.
     pub src_qp: Option<QpNum>,
+    /// Whether that datagram came over IPv6.
+    #[doc(hidden)] // For the C library.
+    pub over_ipv6: bool,
     /// The tag.
     pub tag: Tag,
     /// The request's buffers, at their full length.

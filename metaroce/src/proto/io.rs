@@ -18,12 +18,14 @@ pub struct Arrival {
     pub from: SocketAddr,
     /// Whether it was marked Congestion Experienced.
     pub ce: bool,
+    /// The DSCP that it arrived with.
+    pub dscp: u8,
 }
 
 impl Arrival {
     /// A packet from `from` on the local `port`, marked Congestion Experienced if `ce`.
     pub const fn new(port: u8, from: SocketAddr, ce: bool) -> Self {
-        Self { port, from, ce }
+        Self { port, from, ce, dscp: 0 }
     }
 }
 

@@ -46,7 +46,6 @@ pub(crate) struct Received<'a> {
     /// Whether the network marked them Congestion Experienced.
     pub ce: bool,
     /// `DSCP << 2 | ECN`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only tests look beyond the ECN field"))]
     pub tos: u8,
     /// The length of each datagram but the last, which may be shorter.
     pub segment: usize,

@@ -92,7 +92,13 @@ impl Engine {
                 source: arrival.from.ip(),
                 destination: local.unwrap_or(Ipv6Addr::UNSPECIFIED.into()),
             };
-            qp.on_datagram(&mut self.host.stores, &mut self.counters, grh, packet, datagram);
+            qp.on_datagram(
+                &mut self.host.stores,
+                &mut self.counters,
+                (grh, arrival.dscp),
+                packet,
+                datagram,
+            );
             self.settle();
         } else if self.qps.contains_key(&num) {
             // A connected queue pair knows of no extension (8.1.5).

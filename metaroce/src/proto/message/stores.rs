@@ -42,6 +42,7 @@ impl Owner {
             atomic_value: None,
             qp_num: self.qp,
             src_qp: None,
+            over_ipv6: false,
             tag: self.tag,
             sg_list,
         }

@@ -14,7 +14,7 @@ const HOP_LIMIT: u8 = 64;
 /// Where a datagram came from and went to.
 ///
 /// As on RoCEv2, its bytes are an IPv6 header, or 20 unused bytes and an IPv4 header. They are made
-/// up from what the socket tells, so only the addresses and the length are real.
+/// up from what the socket tells, so only the addresses, the length and the DSCP are real.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grh {
     /// The sender's address.
@@ -43,7 +43,7 @@ impl Grh {
     }
 
     /// The bytes for a UDP payload of `packet_len` bytes.
-    pub(super) fn to_bytes(self, packet_len: usize) -> [u8; Self::LEN] {
+    pub(super) fn to_bytes(self, packet_len: usize, dscp: u8) -> [u8; Self::LEN] {
         let (mut bytes, len) = ([0; Self::LEN], UDP_HEADER_LEN + packet_len);
         if let IpAddr::V4(source) = self.source {
             let destination = match self.destination {
@@ -51,7 +51,7 @@ impl Grh {
                 IpAddr::V6(_) => Ipv4Addr::UNSPECIFIED,
             };
             let header = &mut bytes[IPV4_LEN..];
-            (header[0], header[6]) = (IPV4_START, DONT_FRAGMENT);
+            (header[0], header[1], header[6]) = (IPV4_START, dscp << 2, DONT_FRAGMENT);
             header[2..4].copy_from_slice(&((IPV4_LEN + len) as u16).to_be_bytes());
             (header[8], header[9]) = (HOP_LIMIT, UDP);
             header[12..16].copy_from_slice(&source.octets());
@@ -60,7 +60,7 @@ impl Grh {
             let checksum = checksum(header);
             header[10..12].copy_from_slice(&checksum.to_be_bytes());
         } else {
-            bytes[0] = 6 << 4;
+            bytes[..2].copy_from_slice(&(6 << 12 | u16::from(dscp) << 6).to_be_bytes());
             bytes[4..6].copy_from_slice(&(len as u16).to_be_bytes());
             (bytes[6], bytes[7]) = (UDP, HOP_LIMIT);
             bytes[8..24].copy_from_slice(&as_v6(self.source).octets());
@@ -94,8 +94,8 @@ mod tests {
         for (source, destination) in [("192.0.2.1", "192.0.2.7"), ("2001:db8::1", "2001:db8::7")] {
             let grh =
                 Grh { source: source.parse().unwrap(), destination: destination.parse().unwrap() };
-            assert_eq!(Grh::from_bytes(&grh.to_bytes(100)), Some(grh));
-            assert_eq!(Grh::from_bytes(&grh.to_bytes(100)[..Grh::LEN - 1]), None);
+            assert_eq!(Grh::from_bytes(&grh.to_bytes(100, 63)), Some(grh));
+            assert_eq!(Grh::from_bytes(&grh.to_bytes(100, 63)[..Grh::LEN - 1]), None);
         }
         assert_eq!(Grh::from_bytes(&[0; Grh::LEN]), None);
     }
@@ -105,6 +105,6 @@ mod tests {
         let grh = Grh { source: [192, 168, 0, 1].into(), destination: [192, 168, 0, 199].into() };
         let header =
             [0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 64, 17, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0, 199];
-        assert_eq!(grh.to_bytes(87)[..], [[0; IPV4_LEN], header].concat());
+        assert_eq!(grh.to_bytes(87, 0)[..], [[0; IPV4_LEN], header].concat());
     }
 }

@@ -31,7 +31,7 @@ impl UdQp {
         &mut self,
         stores: &mut Stores,
         counters: &mut Counters,
-        grh: Grh,
+        (grh, dscp): (Grh, u8),
         Packet { header, payload }: &Packet<'_>,
         datagram: &Datagram,
     ) {
@@ -54,7 +54,9 @@ impl UdQp {
             counters.dropped_datagram_too_long += 1;
             return receive.complete(WcStatus::LocLenErr, &self.rq, stores, |_| {});
         }
-        let (grh, regions) = (grh.to_bytes(header.packet_len(payload.len())), &mut stores.regions);
+        let over_ipv6 = grh.source.is_ipv6();
+        let (grh, regions) =
+            (grh.to_bytes(header.packet_len(payload.len()), dscp), &mut stores.regions);
         if !(receive.scatter(regions, 0, &grh) && receive.scatter(regions, Grh::LEN, payload)) {
             receive.complete(WcStatus::LocProtErr, &self.rq, stores, |_| {});
             return self.fail(stores, WcStatus::LocProtErr);
@@ -63,6 +65,7 @@ impl UdQp {
         counters.datagram_bytes_received += payload.len() as u64;
         receive.complete(WcStatus::Success, &self.rq, stores, |wc| {
             (wc.byte_len, wc.imm_data, wc.src_qp) = (len, datagram.imm, Some(header.src_qp));
+            wc.over_ipv6 = over_ipv6;
         });
     }
 }
