@@ -32,6 +32,13 @@ fn the_program_gets_the_links_and_the_planes_and_gives_the_status() {
 }
 
 #[test]
+fn every_user_may_read_the_links_and_only_their_owner_change_them() {
+    let script = r#"cd "${LD_LIBRARY_PATH%%:*}" && stat -c %a . .. && echo "$METAROCE_UDP_PORT""#;
+    let output = run_with_library(&["--udp-port", "4791", "--", "sh", "-c", script]);
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "755\n755\n4791\n");
+}
+
+#[test]
 fn what_cannot_run_gets_one_sentence() {
     assert_fails(&run_with_library(&["--", "/no/such/program"]), 127, "/no/such/program");
     assert_fails(&run("run --library /no/such/library true"), 2, "/no/such/library");
