@@ -1,24 +1,33 @@
 //! Gives the library the soname and the symbol versions of the libraries that it stands in for.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
+
+/// The releases of rdma-core whose vendors' libraries can be loaded beside this one.
+const RELEASES: RangeInclusive<u32> = 25..=99;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(symbol_versions)");
     // Its threads and its fork handler outlive any `dlclose`.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libibverbs.so.1,-z,nodelete");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    let drivers: String =
+        RELEASES.map(|release| format!(" verbs_register_driver_{release}")).collect();
+    fs::write(out.join("drivers.rs"), format!("private! {{ ():{drivers}; }}"))
+        .expect("cannot write the list of drivers");
     if !links_with_lld() {
         // Programs still load it, after a warning from the loader.
         return;
     }
     // The nodes are empty: `export!` puts each symbol in its own.
     let verbs = [0, 1].into_iter().chain(5..=18).map(|minor| format!("IBVERBS_1.{minor}"));
-    let private = (25..=99).map(|release| format!("IBVERBS_PRIVATE_{release}"));
+    let private = RELEASES.map(|release| format!("IBVERBS_PRIVATE_{release}"));
     let cm = (0..=5).map(|minor| format!("RDMACM_1.{minor}"));
     let nodes = verbs.chain(private).chain(cm).chain(["METAROCE_1.0".to_owned()]);
-    let script = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it")).join("versions.map");
+    let script = out.join("versions.map");
     fs::write(&script, nodes.map(|node| node + " {};\n").collect::<String>())
         .expect("cannot write the version script");
     println!("cargo::rustc-cdylib-link-arg=-Wl,--version-script={}", script.display());

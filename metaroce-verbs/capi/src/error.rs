@@ -6,6 +6,8 @@ use std::io;
 
 use metaroce_verbs::{Error, VerbError};
 
+use crate::log::tell_user;
+
 pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
 #[derive(Debug)]
@@ -25,6 +27,11 @@ impl Refusal {
 
     pub(crate) const fn quiet(errno: c_int) -> Self {
         Self { errno, why: String::new(), retry_on: None }
+    }
+
+    /// Has the entry point block until `socket` is readable, and start again.
+    pub(crate) const fn wait_on(socket: c_int) -> Self {
+        Self { errno: libc::EAGAIN, why: String::new(), retry_on: Some(socket) }
     }
 
     pub(crate) fn invalid(why: impl Display) -> Self {
@@ -70,10 +77,12 @@ pub(crate) fn at_most(field: &str, value: impl Into<i64>, limit: usize) -> Resul
 
 impl From<VerbError> for Refusal {
     fn from(error: VerbError) -> Self {
-        let is_full = matches!(
-            error,
-            VerbError::QueueFull | VerbError::Limit { what: "queue pairs" | "memory regions", .. }
-        );
+        let is_full = match error {
+            VerbError::Limit { what, .. } => {
+                ["queue pairs", "memory regions", "memory windows"].contains(&what)
+            }
+            _ => error == VerbError::QueueFull,
+        };
         Self::new(if is_full { libc::ENOMEM } else { libc::EINVAL }, error)
     }
 }
@@ -87,7 +96,7 @@ impl From<Error> for Refusal {
             _ => return Self::invalid(error),
         };
         // The program knows nothing of our settings, so it cannot explain these.
-        crate::process::tell_user(&error);
+        tell_user(&error);
         Self::quiet(errno)
     }
 }

@@ -3,18 +3,22 @@
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use nix::errno::Errno;
+
+use crate::cancel;
 use crate::error::{Refusal, Result};
 
 /// A C return type, which says how failure is reported. All of them also set `errno`.
-pub(crate) trait Convention {
+pub(crate) trait Convention: Copy {
     type Success;
     fn success(value: Self::Success) -> Self;
     fn failure(errno: c_int) -> Self;
 }
 
 /// Zero, or the errno.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct Status(c_int);
+pub(crate) struct Status(pub c_int);
 
 impl Status {
     /// For an entry point that calls another.
@@ -24,14 +28,17 @@ impl Status {
 }
 
 /// A number, or -1.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct MinusOne<T = c_int>(T);
+pub(crate) struct MinusOne<T = c_int>(pub T);
 
 /// A count, or the errno negated.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Negated(isize);
 
 /// A value from a call that has no way to fail, or else zero.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Plain<T>(T);
 
@@ -51,53 +58,49 @@ macro_rules! conventions {
 
 conventions! {
     [] Status: (), |()| Self(0), |errno| Self(errno);
-    [T: From<i8>] MinusOne<T>: T, |value| Self(value), |_| Self(T::from(-1));
+    [T: Copy + From<i8>] MinusOne<T>: T, |value| Self(value), |_| Self(T::from(-1));
     [] Negated: isize, |value| Self(value), |errno| Self(-errno as isize);
-    [T: Default] Plain<T>: T, |value| Self(value), |_| Self(T::default());
+    [T: Copy + Default] Plain<T>: T, |value| Self(value), |_| Self(T::default());
     [T] *mut T: Self, |value| value, |_| std::ptr::null_mut();
     [T] *const T: Self, |value| value, |_| std::ptr::null();
     [] (): (), |()| {}, |_| {};
 }
 
-/// Runs the body of the entry point `name`.
-#[inline]
-pub(crate) fn guard<C: Convention>(name: &str, body: impl Fn() -> Result<C::Success>) -> C {
+/// Runs the body of the entry point `name`. A cancelled thread unwinds through this, so it holds
+/// only values that need no dropping.
+#[inline(always)]
+pub(crate) fn guard<C: Convention>(name: &str, body: impl Fn() -> Result<C::Success> + Copy) -> C {
     loop {
-        let socket = match catch_unwind(AssertUnwindSafe(&body)) {
-            Ok(Ok(value)) => return C::success(value),
-            Ok(Err(Refusal { retry_on: Some(socket), .. })) => socket,
-            Ok(Err(refusal)) => return C::failure(report(name, refusal)),
-            Err(_) => return C::failure(report(name, Refusal::new(libc::EIO, "it panicked"))),
-        };
-        // Programs cancel threads that wait here. That unwinds, which is allowed only out here,
-        // where nothing catches it and nothing needs dropping.
-        if let Err(errno) = await_byte(socket) {
-            return C::failure(report(name, Refusal::quiet(errno)));
+        match cancel::shielded(|| attempt(name, body)) {
+            Ok(outcome) => return outcome,
+            Err(socket) if cancel::await_byte(socket) => {}
+            Err(_) => return C::failure(Errno::last_raw()),
         }
     }
 }
 
-/// Blocks as `read` would: not under `O_NONBLOCK`, and not through a signal.
-fn await_byte(socket: c_int) -> std::result::Result<(), c_int> {
-    unsafe extern "C-unwind" {
-        fn recv(socket: c_int, buffer: *mut u8, len: usize, flags: c_int) -> isize;
-    }
-    // SAFETY: the buffer has one byte.
-    match unsafe { recv(socket, &mut 0, 1, libc::MSG_PEEK) } {
-        1 => Ok(()),
-        0 => Err(libc::EIO),
-        _ => Err(std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)),
+/// What the call returns, or else the socket to wait on before the next attempt.
+#[inline(never)]
+fn attempt<C: Convention>(
+    name: &str,
+    body: impl Fn() -> Result<C::Success>,
+) -> std::result::Result<C, c_int> {
+    let panicked = |_| Err(Refusal::new(libc::EIO, "it panicked"));
+    match catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked) {
+        Ok(value) => Ok(C::success(value)),
+        Err(Refusal { retry_on: Some(socket), .. }) => Err(socket),
+        Err(refusal) => Ok(C::failure(report(name, refusal))),
     }
 }
 
+/// Logs a refusal by the entry point `name`, and sets `errno`.
 #[cold]
-fn report(name: &str, Refusal { errno, why, .. }: Refusal) -> c_int {
+pub(crate) fn report(name: &str, Refusal { errno, why, .. }: Refusal) -> c_int {
     if !why.is_empty() {
         tracing::warn!("{name} is refused: {why}");
     }
     drop(why);
-    // SAFETY: libc gives the address of this thread's own `errno`.
-    unsafe { *libc::__errno_location() = errno };
+    Errno::set_raw(errno);
     errno
 }
 
@@ -106,7 +109,7 @@ fn report(name: &str, Refusal { errno, why, .. }: Refusal) -> c_int {
 macro_rules! callback {
     ($($(#[$meta:meta])* fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $ret:ty $body:block)*) => {$(
         $(#[$meta])*
-        pub(crate) unsafe extern "C" fn $name($($arg: $type),*) -> $ret {
+        pub(crate) unsafe extern "C-unwind" fn $name($($arg: $type),*) -> $ret {
             $crate::export::guard(stringify!($name), || $body)
         }
     )*};
@@ -121,14 +124,37 @@ macro_rules! export {
             #[unsafe(no_mangle)]
             fn $name($($args)*) -> $ret $body
         }
-        // This works only in the function's own codegen unit, that is, in its module.
-        #[cfg(all(symbol_versions, not(test)))]
-        std::arch::global_asm!(
-            concat!(".symver ", stringify!($name), ", ", stringify!($name), "@@@", $version)
-        );
+        $crate::export::version!($name, $version);
     )*};
 }
 pub(crate) use export;
+
+/// Gives an exported function its symbol version. This works only in the function's own codegen
+/// unit, that is, in its module.
+macro_rules! version {
+    ($name:ident, $version:literal) => {
+        #[cfg(all(symbol_versions, not(test)))]
+        std::arch::global_asm!(concat!(
+            ".symver ",
+            stringify!($name),
+            ", ",
+            stringify!($name),
+            "@@@",
+            $version
+        ));
+    };
+}
+pub(crate) use version;
+
+/// Exports functions that ignore their arguments and fail with `EOPNOTSUPP`.
+macro_rules! refused {
+    ($($version:literal $ret:ty: $($name:ident)+;)*) => {
+        $crate::export::export! {$($(
+            $version fn $name() -> $ret { Err($crate::error::Refusal::unsupported("it")) }
+        )+)*}
+    };
+}
+pub(crate) use refused;
 
 #[cfg(test)]
 mod tests {

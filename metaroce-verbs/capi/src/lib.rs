@@ -1,8 +1,16 @@
 //! Stands in for `libibverbs.so.1` and `librdmacm.so.1`; see `docs/compatibility.md`.
 //!
-//! Each verbs object is a Rust value that starts with the C structure that the program sees
-//! (`object`), and each entry point is made by a macro that turns refusals and panics into the C
-//! conventions (`export`). The work itself is done by `metaroce-verbs`.
+//! Each layer uses only those listed after it, and no two files use each other.
+//!
+//! | Layer | Holds |
+//! |---|---|
+//! | `preload` | What takes the place of libc's functions: the device's files, and `_exit` |
+//! | `cm` | librdmacm, which drives queue pairs through the verbs calls as a program would |
+//! | `entry` | libibverbs' functions, which follow the program's pointers and call the objects |
+//! | `objects` | Rust values that start with the C structure that the program sees |
+//! | `abi` and the single files | C's structures and conventions, and life in another's process |
+//!
+//! The work itself is done by `metaroce-verbs`.
 //!
 //! # Safety
 //!
@@ -12,26 +20,17 @@
 #![allow(unsafe_code)]
 
 mod abi;
-mod address;
-mod ah;
 mod batch;
+mod cancel;
 mod cm;
-mod context;
-mod counters;
-mod cq;
-mod device;
+mod entry;
 mod error;
-mod events;
 mod export;
+#[cfg(test)]
+mod layers;
+mod log;
 mod mailbox;
-mod memory;
-mod mr;
-mod names;
-mod node;
-mod object;
-mod pd;
+mod objects;
+mod pointer;
+mod preload;
 mod process;
-mod qp;
-mod query;
-mod srq;
-mod unsupported;

@@ -1,14 +1,16 @@
 //! A queue of events with a descriptor that a program can poll.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Once;
 
 use parking_lot::{Condvar, Mutex};
 use socket2::{Domain, Socket, Type};
 
 use crate::error::{Refusal, Result};
+use crate::process::{self, Global};
 
 /// Its descriptor holds one byte exactly while the queue has an item.
 ///
@@ -16,25 +18,23 @@ use crate::error::{Refusal, Result};
 /// whichever mode the program has put it in.
 pub(crate) struct Mailbox<T> {
     items: Mutex<VecDeque<T>>,
-    reader: Socket,
-    writer: Socket,
+    ends: Ends,
 }
 
 impl<T> Mailbox<T> {
     pub(crate) fn new() -> Result<Self> {
-        let (reader, writer) = Socket::pair(Domain::UNIX, Type::STREAM, None)?;
-        Ok(Self { items: Mutex::default(), reader, writer })
+        Ok(Self { items: Mutex::default(), ends: Ends::new()? })
     }
 
     pub(crate) fn fd(&self) -> c_int {
-        self.reader.as_raw_fd()
+        self.ends.reader.as_raw_fd()
     }
 
     pub(crate) fn push(&self, item: T) {
         let mut items = self.items.lock();
         if items.is_empty() {
             // It fails only if the program has closed the descriptor, and then nobody listens.
-            let _ = self.writer.send_with_flags(&[0], libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+            let _ = self.ends.writer.send_with_flags(&[0], libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
         }
         items.push_back(item);
     }
@@ -44,7 +44,7 @@ impl<T> Mailbox<T> {
     /// With none, the refusal makes the entry point block on the descriptor and start again.
     pub(crate) fn take(&self, taken: impl Fn(&T)) -> Result<T> {
         self.change(|items| items.pop_front().inspect(taken))
-            .ok_or_else(|| Refusal { retry_on: Some(self.fd()), ..Refusal::quiet(libc::EAGAIN) })
+            .ok_or_else(|| Refusal::wait_on(self.fd()))
     }
 
     pub(crate) fn retain(&self, keep: impl FnMut(&T) -> bool) {
@@ -57,10 +57,78 @@ impl<T> Mailbox<T> {
         let had_items = !items.is_empty();
         let result = remove(&mut items);
         if had_items && items.is_empty() {
-            let _ = self.reader.recv_with_flags(&mut [MaybeUninit::uninit()], libc::MSG_DONTWAIT);
+            let _ =
+                self.ends.reader.recv_with_flags(&mut [MaybeUninit::uninit()], libc::MSG_DONTWAIT);
         }
         result
     }
+}
+
+/// A pair of sockets that is private to each process. Were it shared after a fork, as a server's
+/// workers would share that of a context that they inherit, each would take the others' bytes.
+struct Ends {
+    reader: Socket,
+    writer: Socket,
+}
+
+/// The numbers of each pair, and the inodes of its sockets.
+type Descriptors = BTreeMap<[RawFd; 2], [Option<libc::ino_t>; 2]>;
+
+static OPEN: Global<Descriptors> = Global::new(BTreeMap::new());
+
+impl Ends {
+    fn new() -> Result<Self> {
+        static HANDLER: Once = Once::new();
+        HANDLER.call_once(|| {
+            // First, as handlers run in the child in this order.
+            process::init();
+            // SAFETY: the handler takes no arguments, and the library is never unloaded.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        });
+        let (reader, writer) = Socket::pair(Domain::UNIX, Type::STREAM, None)?;
+        let ends = Self { reader, writer };
+        OPEN.with(|open| open.insert(ends.descriptors(), ends.descriptors().map(inode)));
+        Ok(ends)
+    }
+
+    fn descriptors(&self) -> [RawFd; 2] {
+        [self.reader.as_raw_fd(), self.writer.as_raw_fd()]
+    }
+}
+
+impl Drop for Ends {
+    fn drop(&mut self) {
+        OPEN.with(|open| open.remove(&self.descriptors()));
+    }
+}
+
+extern "C" fn in_child() {
+    OPEN.with(renew);
+}
+
+/// Puts new sockets behind the numbers that the program knows, in the mode that it chose.
+fn renew(open: &mut Descriptors) {
+    for (numbers, inodes) in open {
+        // A daemon may have closed what it inherited, and given the numbers to other files.
+        if numbers.map(inode) == *inodes
+            && let Ok(pair) = Socket::pair(Domain::UNIX, Type::STREAM, None)
+        {
+            for (new, &number) in <[Socket; 2]>::from(pair).iter().zip(numbers) {
+                // SAFETY: `number` belongs to a mailbox, and the child has no other thread yet.
+                unsafe {
+                    libc::fcntl(new.as_raw_fd(), libc::F_SETFL, libc::fcntl(number, libc::F_GETFL));
+                    libc::dup3(new.as_raw_fd(), number, libc::O_CLOEXEC);
+                }
+            }
+            *inodes = numbers.map(inode);
+        }
+    }
+}
+
+fn inode(number: RawFd) -> Option<libc::ino_t> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: `status` is read only if the call has filled it.
+    unsafe { (libc::fstat(number, status.as_mut_ptr()) == 0).then(|| status.assume_init().st_ino) }
 }
 
 /// Counts the events about an object that the program has taken and not yet acknowledged. They

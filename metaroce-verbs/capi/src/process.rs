@@ -1,75 +1,75 @@
-//! Living in someone else's process: logging, signals, `fork` and `exit`.
+//! Living in someone else's process: signals, `fork` and `exit`.
 
-use std::fmt::Display;
-use std::io::Write;
+use std::cell::Cell;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::time::Duration;
 
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
-
-use crate::context::Context;
-use crate::export::{Plain, Status, callback, export};
+use crate::{cancel, log};
 
 const MAX_EXIT_DELAY: Duration = Duration::from_secs(2);
 
 /// One more in a forked child than in its parent.
 static GENERATION: AtomicU32 = AtomicU32::new(1);
-/// The contexts that have opened a device.
-static STARTED: Mutex<Vec<Weak<Context>>> = Mutex::new(Vec::new());
-
-thread_local! {
-    /// [`STARTED`], held across a fork so that the child does not inherit it locked.
-    static FORKING: std::cell::Cell<Option<MutexGuard<'static, Vec<Weak<Context>>>>> =
-        const { std::cell::Cell::new(None) };
-}
+/// How many [`ExitDelay`]s there are, the longest in microseconds, and whose they are: the child
+/// of a `vfork` shares this memory.
+static DELAYS: AtomicU32 = AtomicU32::new(0);
+static DELAY_MICROS: AtomicU32 = AtomicU32::new(0);
+static DELAYED_PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Runs after the program's own `atexit` handlers, which may still communicate.
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static AT_EXIT: unsafe extern "C" fn() = at_exit;
+static AT_EXIT: extern "C" fn() = before_exit;
 
 /// Never zero.
 pub(crate) fn generation() -> u32 {
-    GENERATION.load(Ordering::Relaxed)
-}
-
-fn started() -> MutexGuard<'static, Vec<Weak<Context>>> {
-    STARTED.lock().unwrap_or_else(PoisonError::into_inner)
+    GENERATION.load(Relaxed)
 }
 
 /// Sets the library up, the first time.
 pub(crate) fn init() {
+    extern "C" fn before_fork() {
+        FORKING.set(Some(hold_off_forks()));
+    }
+    extern "C" fn in_parent() {
+        FORKING.take();
+    }
+    extern "C" fn in_child() {
+        FORKING.take();
+        GENERATION.fetch_add(1, Relaxed);
+        DELAYS.store(0, Relaxed);
+    }
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         // SAFETY: the handlers take no arguments, and the library is never unloaded.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
-        let setting = std::env::var("METAROCE_LOG").unwrap_or_default();
-        match setting.parse::<Targets>() {
-            _ if setting.is_empty() => {}
-            Ok(targets) => {
-                let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-                let output = output.log_internal_errors(false);
-                tracing_subscriber::registry().with(output).with(targets).init();
-            }
-            Err(_) => tell_user(format_args!("METAROCE_LOG={setting:?} is not a filter")),
-        }
+        log::start();
     });
 }
 
-/// Says something that the user must see, whether or not the log is on.
-pub(crate) fn tell_user(what: impl Display) {
-    let _ = writeln!(std::io::stderr(), "metaroce: {what}");
+thread_local! {
+    static FORKING: Cell<Option<MutexGuard<'static, ()>>> = const { Cell::new(None) };
 }
 
-/// Has `context` shut down at exit, if the program does not close it.
-pub(crate) fn enrol(context: &Arc<Context>) {
-    let mut started = started();
-    started.retain(|context| context.strong_count() > 0);
-    started.push(Arc::downgrade(context));
+fn hold_off_forks() -> MutexGuard<'static, ()> {
+    static GATE: Mutex<()> = Mutex::new(());
+    GATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A value of the whole process, which a forked child never finds locked or half changed.
+pub(crate) struct Global<T>(Mutex<T>);
+
+impl<T> Global<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub(crate) fn with<R>(&self, call: impl FnOnce(&mut T) -> R) -> R {
+        let _no_forks = hold_off_forks();
+        call(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
 }
 
 /// Runs `spawn` so that the threads that it starts take none of the program's signals.
@@ -86,45 +86,29 @@ pub(crate) fn without_signals<R>(spawn: impl FnOnce() -> R) -> R {
     result
 }
 
-callback! {
-    fn before_fork() -> () {
-        FORKING.set(Some(started()));
-        Ok(())
-    }
+/// While one exists, the process waits before it ends, so that peers get their last acks.
+pub(crate) struct ExitDelay(());
 
-    fn in_parent() -> () {
-        FORKING.take();
-        Ok(())
-    }
-
-    fn in_child() -> () {
-        GENERATION.fetch_add(1, Ordering::Relaxed);
-        // The parent's contexts are its own to shut down.
-        FORKING.take().iter_mut().for_each(|started| started.clear());
-        Ok(())
-    }
-
-    fn at_exit() -> () {
-        let contexts = std::mem::take(&mut *started());
-        let contexts: Vec<_> = contexts.iter().filter_map(Weak::upgrade).collect();
-        if contexts.is_empty() {
-            return Ok(());
-        }
-        // On another thread, since a signal handler may be exiting from under one of our locks.
-        let shut_down = move || contexts.iter().for_each(|context| context.shut_down());
-        let closer = without_signals(|| thread::Builder::new().spawn(shut_down))?;
-        let deadline = Instant::now() + MAX_EXIT_DELAY;
-        while !closer.is_finished() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(1));
-        }
-        Ok(())
+impl ExitDelay {
+    pub(crate) fn new(delay: Duration) -> Self {
+        DELAY_MICROS.fetch_max(delay.min(MAX_EXIT_DELAY).as_micros() as u32, Relaxed);
+        DELAYED_PROCESS.store(std::process::id(), Relaxed);
+        DELAYS.fetch_add(1, Relaxed);
+        Self(())
     }
 }
 
-// No memory is pinned, so a fork needs no preparation.
-export! {
-    "IBVERBS_1.1" fn ibv_fork_init() -> Status { Ok(()) }
-    "IBVERBS_1.1" fn ibv_dontfork_range() -> Status { Ok(()) }
-    "IBVERBS_1.1" fn ibv_dofork_range() -> Status { Ok(()) }
-    "IBVERBS_1.13" fn ibv_is_fork_initialized() -> Plain<u32> { Ok(crate::abi::IBV_FORK_UNNEEDED) }
+impl Drop for ExitDelay {
+    fn drop(&mut self) {
+        DELAYS.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Sleeps while the devices' own threads answer peers. It takes no lock and changes no object,
+/// since a signal handler may be exiting from within a call, and other threads may still run.
+pub(crate) extern "C" fn before_exit() {
+    if DELAYS.load(Relaxed) > 0 && DELAYED_PROCESS.load(Relaxed) == std::process::id() {
+        let delay = Duration::from_micros(DELAY_MICROS.swap(0, Relaxed).into());
+        cancel::shielded(|| std::thread::sleep(delay));
+    }
 }

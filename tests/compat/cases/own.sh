@@ -1,6 +1,6 @@
 # Our own C programs, and the loading of the library.
 needs cc nm unshare
-for program in one_process two_processes; do
+for program in one_process two_processes processes placement windows files; do
     compile $program "$HERE/programs/$program.c" -libverbs
 done
 
@@ -23,16 +23,31 @@ if [[ $WHERE == lab ]]; then
         [ \$((\$($sent) - before)) -gt 1000000 ]"
     # Loss reorders packets, and takes some of the last acks.
     for plane in p0 p1; do metaroce-lab fault $plane loss=3; done
-    two sizes with loss
-    two leave with loss
+    for test in sizes leave vanish; do two $test with loss; done
     for plane in p0 p1; do metaroce-lab fault $plane heal; done
     return
 fi
 
-for test in sizes leave; do two $test; done
-for test in refusals slots leftovers shared_limit events extended tags forks interrupted cancelled; do
+for test in sizes leave vanish; do two $test; done
+for test in refusals slots leftovers shared_limit events extended tags reported reregistration \
+    late_faults newer_calls; do
     solo "one_process $test" "one_process $test"
 done
+for test in forks preforked interrupted cancelled busy_exit; do solo "processes $test" "processes $test"; done
+for test in rising; do solo "placement $test" "placement $test"; done
+
+# alone NAME COMMAND: runs in a network namespace of its own, where nothing else has a port.
+alone() {
+    export COMMAND=$2
+    solo "$1" 'unshare -rn sh -c "ip link set lo up && $COMMAND"'
+}
+alone 'one_process narrow_route' \
+    'ip route replace local 127.0.0.1 dev lo table local mtu 1500 && one_process narrow_route'
+alone 'the UDP port can be chosen' "METAROCE_UDP_PORT=4791 METAROCE_SHARE_ADDRESS=0 files own_port"
+solo 'files under /sys' 'METAROCE_PLANES=127.0.0.1,127.0.0.2 files tree &&
+    [ "$(ls /sys/class/infiniband)" = metaroce0 ] && grep -q ACTIVE /sys/class/infiniband/*/ports/1/state'
+compile sanitized "$HERE/programs/one_process.c" -fsanitize=address -libverbs
+solo 'a program built with AddressSanitizer' 'ASAN_OPTIONS=detect_leaks=0 sanitized slots'
 solo 'one_process tidy' "$tidily one_process tidy"
 solo 'one_process vectors' 'METAROCE_PLANES=127.0.0.1,127.0.0.2 one_process vectors'
 solo 'a refusal names the field' \
@@ -42,8 +57,8 @@ solo 'an unreachable peer names the setting' \
 solo 'a namespace with one oddly named interface' \
     'unshare -rn sh -c "ip link set lo name odd.0 up && METAROCE_PLANES=odd.0 one_process slots"'
 
-# Every public symbol of the system's libibverbs, with its version.
-symbols="nm -D --defined-only \"\$1\" | grep -o '[^ ]*@@IBVERBS_1.*' | sort"
-solo 'symbol versions' "symbols() { $symbols; }
-    symbols \$(cc -print-file-name=libibverbs.so) >theirs && symbols libmetaroce_capi.so >ours &&
-    [ -s theirs ] && ! comm -23 theirs ours | grep ."
+# Every symbol of the system's libraries and of the newest release's. Private ones have no version.
+export system_libraries="$(cc -print-file-name=libibverbs.so) $(cc -print-file-name=librdmacm.so)"
+solo 'symbol versions' 'symbols() { nm -D --defined-only "$@" | sed -n "s/@@IBVERBS_PRIVATE.*//; s/.* [BDRT] //p"; }
+    symbols libmetaroce_capi.so | sort >ours && symbols $system_libraries | grep -v "[^@]@[^@]" >theirs &&
+    [ -s theirs ] && ! grep -hv "^#" theirs "$HERE/newest-symbols" | sort -u | comm -23 - ours | grep .'

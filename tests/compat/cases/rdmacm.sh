@@ -12,14 +12,17 @@ for program in ib_{send,write,read,atomic}_{bw,lat} "ib_write_bw -q 4" "ib_send_
     pair "$program -R" "$program -R -F -n 100 -p \$PORT" "$program -R -F -n 100 -p \$PORT \$SERVER"
 done
 
+compile cm_cases "$HERE/programs/cm_cases.c" -lrdmacm -libverbs
 if [[ $WHERE == loopback ]]; then
-    compile cm_cases "$HERE/programs/cm_cases.c" -lrdmacm -libverbs
-    for name in life-cycle own-qp datagrams rejections misuse crowd trickle killed-peer stopped-peer; do
+    for name in life-cycle own-qp datagrams rejections misuse crowd trickle cancelled killed-peer \
+        stopped-peer breakpoint; do
         meanwhile solo "rdma_cm $name" "cm_cases $name"
     done
 fi
 
 if [[ $WHERE == lab ]]; then
+    solo 'rdma_cm any-address' 'cm_cases any-address'
+
     # Its port is fixed, so it needs a network of its own.
     pair_after 0 udaddy udaddy 'until metaroce-lab on h1 ss -Hlun | grep -q :7174; do sleep 0.05; done; udaddy -s $SERVER'
 

@@ -253,7 +253,8 @@ static void trickle(void) {
 }
 
 // A killed peer's host refuses our messages. A stopped peer only falls silent.
-static void lose_peer(int signal) {
+// With a timeout of zero, that is no reason to give up.
+static void lose_peer(int signal, int for_ever) {
   int told[2];
   in_port_t port;
   CHECK(!pipe(told));
@@ -268,12 +269,56 @@ static void lose_peer(int signal) {
   }
   CHECK(read(told[0], &port, sizeof port) == sizeof port);
   Id *id = with_qp(client(RDMA_PS_TCP, port));
+  CHECK(!for_ever || !rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, "", 1));
   CHECK(!rdma_connect(id, NULL));
   expect(id->channel, RDMA_CM_EVENT_ESTABLISHED);
   kill(child, signal);
+  int waited = !for_ever || !has_event(id->channel, 12000);
+  if (for_ever) kill(child, SIGKILL);
   int noticed = has_event(id->channel, 30000);
-  CHECK(!kill(child, SIGKILL) && waitpid(child, NULL, 0) == child && noticed);
+  CHECK(!kill(child, SIGKILL) && waitpid(child, NULL, 0) == child && noticed && waited);
   expect(id->channel, RDMA_CM_EVENT_DISCONNECTED);
+}
+
+// Programs bind loopback addresses to probe, and each family's wildcard in turn. The caller has
+// made the only plane an IPv4 address that is not a loopback one.
+static void any_address(void) {
+  Id *four = new_id(RDMA_PS_TCP), *six = new_id(RDMA_PS_TCP), *probe = new_id(RDMA_PS_TCP);
+  struct sockaddr_in any = address("0.0.0.0", 0), local = address("127.0.0.1", 0);
+  CHECK(!rdma_bind_addr(four, SA(&any)) && !rdma_listen(four, 1));
+  struct sockaddr_in6 any6 = {AF_INET6, rdma_get_src_port(four)};
+  CHECK(!rdma_set_option(six, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &(int){1}, sizeof(int)));
+  CHECK(!rdma_bind_addr(six, SA(&any6)) && !rdma_listen(six, 1));
+  CHECK(!rdma_bind_addr(probe, SA(&local)) && !probe->verbs && !rdma_listen(probe, 1));
+  for (Id *server = four; server; server = server == four ? probe : NULL) {
+    Id *active = with_qp(client(RDMA_PS_TCP, rdma_get_src_port(server)));
+    CHECK(!rdma_connect(active, NULL));
+    accept_next(server);
+    expect(active->channel, RDMA_CM_EVENT_ESTABLISHED);
+  }
+}
+
+static void *await_request(void *id) {
+  rdma_get_request(id, &(Id *){NULL});
+  return NULL;
+}
+
+static void *await_reply(void *id) {
+  rdma_connect(id, NULL);
+  return NULL;
+}
+
+// The calls of a synchronous id wait, so a thread can be cancelled in them.
+static void cancelled(void) {
+  Id *ids[] = {listener(RDMA_PS_TCP, 1), client(RDMA_PS_TCP, rdma_get_src_port(listener(RDMA_PS_TCP, 1)))};
+  for (int i = 0; i < 2; i++) {
+    pthread_t thread;
+    void *result;
+    CHECK(!rdma_migrate_id(ids[i], NULL));
+    CHECK(!pthread_create(&thread, NULL, i ? await_reply : await_request, ids[i]) && !usleep(20000));
+    CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+    CHECK(!rdma_destroy_id(ids[i]));
+  }
 }
 
 int main(int argc, char **argv) {
@@ -285,8 +330,11 @@ int main(int argc, char **argv) {
   else if (!strcmp(argv[1], "misuse")) misuse();
   else if (!strcmp(argv[1], "crowd")) crowd();
   else if (!strcmp(argv[1], "trickle")) trickle();
-  else if (!strcmp(argv[1], "killed-peer")) lose_peer(SIGKILL);
-  else if (!strcmp(argv[1], "stopped-peer")) lose_peer(SIGSTOP);
+  else if (!strcmp(argv[1], "killed-peer")) lose_peer(SIGKILL, 0);
+  else if (!strcmp(argv[1], "stopped-peer")) lose_peer(SIGSTOP, 0);
+  else if (!strcmp(argv[1], "breakpoint")) lose_peer(SIGSTOP, 1);
+  else if (!strcmp(argv[1], "any-address")) any_address();
+  else if (!strcmp(argv[1], "cancelled")) cancelled();
   else CHECK(!"a known case");
   puts("passed");
 }

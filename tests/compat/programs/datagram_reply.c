@@ -30,7 +30,7 @@ static int post(struct ibv_qp *qp, enum ibv_wr_opcode opcode, struct ibv_ah *ah,
 }
 
 static struct ibv_wc transfer(struct ibv_qp *from, struct ibv_ah *ah, struct ibv_qp *to,
-                              struct ibv_mr *mr) {
+                              struct ibv_mr *mr, int class) {
     struct ibv_sge sge = {(uintptr_t)room, sizeof room, mr->lkey};
     struct ibv_recv_wr *bad, receive = {.sg_list = &sge, .num_sge = 1};
     struct ibv_wc wc;
@@ -38,6 +38,8 @@ static struct ibv_wc transfer(struct ibv_qp *from, struct ibv_ah *ah, struct ibv
     assert(!ibv_post_recv(to, &receive, &bad) && !post(from, IBV_WR_SEND, ah, to->qp_num));
     while (ibv_poll_cq(to->recv_cq, 1, &wc) == 0) {}
     assert(wc.status == IBV_WC_SUCCESS && wc.wc_flags == IBV_WC_GRH && wc.src_qp == from->qp_num);
+    /* UCX reads from `sl` that the header is IPv4's, and the traffic class from that header. */
+    assert(wc.sl == 2 && (room[GRH - 19] & 0xfc) == class);
     assert(wc.byte_len == GRH + 6 && !strcmp(room + GRH, "hello"));
     return wc;
 }
@@ -52,16 +54,21 @@ int main(void) {
     assert(!ibv_query_port(context, 1, &port));
 
     /* The last plane, which in the lab is not the first. */
-    struct ibv_ah_attr way = {.is_global = 1, .port_num = 1}, back;
+    struct ibv_ah_attr way = {.grh.traffic_class = 0x68, .is_global = 1, .port_num = 1}, back;
     way.grh.sgid_index = port.gid_tbl_len - 1;
     assert(!ibv_query_gid(context, 1, way.grh.sgid_index, &way.grh.dgid));
     struct ibv_ah *ah = ibv_create_ah(pd, &way);
-    assert(post(a, IBV_WR_RDMA_WRITE, ah, b->qp_num) == EINVAL);
+    assert(ah);
     assert(post(a, IBV_WR_SEND, NULL, b->qp_num) == EINVAL);
 
-    struct ibv_wc wc = transfer(a, ah, b, mr);
+    struct ibv_wc wc = transfer(a, ah, b, mr, 0x68);
     assert(!ibv_init_ah_from_wc(context, 1, &wc, (struct ibv_grh *)room, &back));
     assert(back.grh.sgid_index == way.grh.sgid_index && !memcmp(&back.grh.dgid, &way.grh.dgid, 16));
-    transfer(b, ibv_create_ah_from_wc(pd, &wc, (struct ibv_grh *)room, 1), a, mr);
+    transfer(b, ibv_create_ah_from_wc(pd, &wc, (struct ibv_grh *)room, 1), a, mr, 0);
+
+    /* A request that is no datagram fails as with a NIC: in a completion. */
+    assert(!post(a, IBV_WR_RDMA_WRITE, ah, b->qp_num));
+    while (ibv_poll_cq(cq, 1, &wc) == 0) {}
+    assert(wc.status == IBV_WC_LOC_QP_OP_ERR);
     return ibv_destroy_ah(ah);
 }

@@ -1,19 +1,5 @@
 /* The rules of verbs, and chapter 10, between two contexts of one process: one_process TEST */
-#include "support.h"
-
-static struct end a, b;
-
-static void introduce(void)
-{
-	a = open_end(), b = open_end();
-	a.peer = b.own, b.peer = a.own;
-}
-
-static void connect_both(enum ibv_mtu mtu)
-{
-	bring_up(&a, mtu);
-	bring_up(&b, mtu);
-}
+#include "pair.h"
 
 static void refusals(void)
 {
@@ -29,7 +15,7 @@ static void refusals(void)
 	CHECK(step(&a, IBV_QPS_RTR, IBV_MTU_1024, IBV_QP_ALT_PATH, 0) == EOPNOTSUPP);
 	CHECK(a.qp->state == IBV_QPS_INIT && !step(&a, IBV_QPS_RESET, 0, 0, 0));
 	connect_both(IBV_MTU_1024);
-	CHECK(post(&a, IBV_WR_BIND_MW, 1, 0) == EOPNOTSUPP);
+	CHECK(post(&a, IBV_WR_TSO, 1, 0) == EOPNOTSUPP);
 	CHECK(post(&a, IBV_WR_SEND, SIZE, IBV_SEND_INLINE) == EINVAL);
 
 	uint8_t *pages = mmap(NULL, 1 << 17, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -37,7 +23,6 @@ static void refusals(void)
 	CHECK(!ibv_reg_mr(a.pd, pages, 1 << 17, 0) && errno == EFAULT);
 	CHECK(!ibv_reg_mr(a.pd, a.bytes, 8, IBV_ACCESS_REMOTE_WRITE) && errno == EINVAL);
 	CHECK(!ibv_reg_mr(a.pd, a.bytes, 8, IBV_ACCESS_ON_DEMAND) && errno == EOPNOTSUPP);
-	CHECK(!ibv_alloc_mw(a.pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP);
 	CHECK(!ibv_create_cq(a.context, 0, NULL, NULL, 0) && errno == EINVAL);
 	CHECK(!ibv_alloc_pd(NULL) && errno == EINVAL);
 
@@ -45,6 +30,7 @@ static void refusals(void)
 	CHECK(!ibv_destroy_qp(a.qp) && ibv_destroy_comp_channel(a.channel) == EBUSY);
 	CHECK(!ibv_destroy_cq(a.cq) && !ibv_destroy_comp_channel(a.channel));
 	CHECK(!ibv_dereg_mr(a.mr) && !ibv_dealloc_pd(a.pd) && !ibv_close_device(a.context));
+	CHECK(ibv_dealloc_pd(a.pd) == EINVAL && ibv_close_device(a.context) == -1);
 }
 
 /* A slot is free once its completion, or a later one, has been polled. */
@@ -200,22 +186,6 @@ static void vectors(void)
 	CHECK(!memcmp(a.bytes, b.bytes, SIZE));
 }
 
-/* A child can drop what it inherits, or exit with it, and the parent's objects go on working. */
-static void forks(void)
-{
-	introduce();
-	connect_both(IBV_MTU_1024);
-	if (!fork()) {
-		CHECK(post(&a, IBV_WR_SEND, 1, 0) == EIO);
-		CHECK(!ibv_destroy_qp(a.qp) && !ibv_close_device(a.context));
-		slots();
-		exit(0);
-	}
-	reap(1);
-	CHECK(!post_receive(&b) && !post(&a, IBV_WR_SEND, 5, 0));
-	CHECK(expect(&b, IBV_WC_RECV).byte_len == 5);
-}
-
 /* Everything is destroyed with work and events outstanding, and the second round forgets the first. */
 static void tidy(void)
 {
@@ -231,38 +201,84 @@ static void tidy(void)
 	}
 }
 
-static void leave(int signal)
+/* A message of the length that the port reports goes through, even with the least MTU. */
+static void reported(void)
 {
-	exit(0);
+	struct ibv_port_attr port;
+	introduce();
+	CHECK(!ibv_query_port(a.context, 1, &port));
+	for (struct end *end = &a; end; end = end == &a ? &b : NULL) {
+		CHECK((end->bytes = calloc(1, port.max_msg_sz)));
+		CHECK((end->mr = ibv_reg_mr(end->pd, end->bytes, port.max_msg_sz, RIGHTS)));
+	}
+	a.peer.addr = (uintptr_t)b.bytes, a.peer.rkey = b.mr->rkey;
+	a.bytes[port.max_msg_sz - 1] = 7;
+	connect_both(IBV_MTU_256);
+	CHECK(!post(&a, IBV_WR_RDMA_WRITE, port.max_msg_sz, IBV_SEND_SIGNALED));
+	expect(&a, IBV_WC_RDMA_WRITE);
+	CHECK(b.bytes[port.max_msg_sz - 1] == 7);
 }
 
-/* A signal handler exits, most likely from within a poll. */
-static void interrupted(void)
+/* The port's MTU works over a route that carries less, which the caller has arranged. */
+static void narrow_route(void)
+{
+	struct ibv_port_attr port;
+	introduce();
+	CHECK(!ibv_query_port(a.context, 1, &port) && port.active_mtu == IBV_MTU_4096);
+	CHECK(!step(&a, IBV_QPS_INIT, 0, 0, 0) && step(&a, IBV_QPS_RTR, METAROCE_MTU_8192, 0, 0) == EINVAL);
+	CHECK(!step(&a, IBV_QPS_RESET, 0, 0, 0));
+	connect_both(port.active_mtu);
+	memset(a.bytes, 9, SIZE);
+	CHECK(!post_receive(&b) && !post(&a, IBV_WR_SEND, SIZE, 0));
+	CHECK(expect(&b, IBV_WC_RECV).byte_len == SIZE && !memcmp(a.bytes, b.bytes, SIZE));
+}
+
+static void reregistration(void)
 {
 	introduce();
 	connect_both(IBV_MTU_1024);
-	signal(SIGALRM, leave);
-	ualarm(50000, 0);
-	for (;;)
-		CHECK(is_empty(&a));
+	CHECK(ibv_rereg_mr(b.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, b.bytes, 0, 0) == IBV_REREG_MR_ERR_INPUT);
+	CHECK(ibv_rereg_mr(b.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_REMOTE_WRITE) ==
+	      IBV_REREG_MR_ERR_CMD);
+	CHECK(!post(&a, IBV_WR_RDMA_WRITE, 8, IBV_SEND_SIGNALED));
+	expect(&a, IBV_WC_RDMA_WRITE);
+	CHECK(!ibv_rereg_mr(b.mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_MW_BIND));
+	CHECK(!post(&a, IBV_WR_RDMA_WRITE, 8, 0) && next(&a).status == IBV_WC_REM_ACCESS_ERR);
 }
 
-static void *await_completion(void *end)
+/* What a NIC finds only after the post fails in its turn, in a completion. */
+static void late_faults(void)
 {
-	next(end);
-	return NULL;
-}
-
-/* A thread that waits on a channel can be cancelled. */
-static void cancelled(void)
-{
-	pthread_t waiter;
-	void *result;
 	introduce();
-	CHECK(!pthread_create(&waiter, NULL, await_completion, &a));
-	usleep(50000);
-	CHECK(!pthread_cancel(waiter) && !pthread_join(waiter, &result) && result == PTHREAD_CANCELED);
-	CHECK(!ibv_destroy_qp(a.qp) && !ibv_destroy_cq(a.cq));
+	connect_both(IBV_MTU_1024);
+	CHECK(!post(&a, IBV_WR_RDMA_WRITE, 8, IBV_SEND_SIGNALED));
+	CHECK(!post(&a, IBV_WR_ATOMIC_FETCH_AND_ADD, 9, 0) && !post(&a, IBV_WR_ATOMIC_FETCH_AND_ADD, 7, 0));
+	expect(&a, IBV_WC_RDMA_WRITE);
+	struct ibv_wc wc = next(&a);
+	CHECK(wc.status == IBV_WC_LOC_LEN_ERR && wc.wr_id == 9 && next(&a).status == IBV_WC_WR_FLUSH_ERR);
+}
+
+/* The ways to register that are newer than the installed header. */
+static void newer_calls(void)
+{
+	struct { size_t length; int access; uint64_t comp_mask, iova; void *addr; } attr;
+	void *(*alloc_buf)(struct ibv_pd *, size_t, void **) = dlsym(NULL, "ibv_alloc_buf"), *buf;
+	void (*free_buf)(void *) = dlsym(NULL, "ibv_free_buf");
+	struct ibv_mr *(*reg_buf_mr)(struct ibv_pd *, void *, void *, size_t, int) = dlsym(NULL, "ibv_reg_buf_mr");
+	struct ibv_mr *(*reg_mr_ex)(struct ibv_pd *, void *) = dlsym(NULL, "ibv_reg_mr_ex"), *moved;
+	introduce();
+	connect_both(IBV_MTU_1024);
+	CHECK((a.bytes = alloc_buf(a.pd, SIZE, &buf)) && (uintptr_t)a.bytes % getpagesize() == 0);
+	CHECK(!reg_buf_mr(a.pd, buf, a.bytes + 1, SIZE, RIGHTS) && errno == EINVAL);
+	CHECK((a.mr = reg_buf_mr(a.pd, buf, a.bytes, SIZE, RIGHTS)));
+	attr = (typeof(attr)){SIZE, RIGHTS, .comp_mask = 3, .iova = 4096, b.bytes};
+	CHECK((moved = reg_mr_ex(b.pd, &attr)));
+	a.peer.addr = 4096, a.peer.rkey = moved->rkey;
+	memset(a.bytes, 9, SIZE);
+	CHECK(!post(&a, IBV_WR_RDMA_WRITE, SIZE, IBV_SEND_SIGNALED));
+	expect(&a, IBV_WC_RDMA_WRITE);
+	CHECK(!memcmp(a.bytes, b.bytes, SIZE) && !ibv_dereg_mr(a.mr));
+	free_buf(buf);
 }
 
 /* An IPv4 plane leads to no IPv6 address. */
@@ -278,9 +294,10 @@ int main(int argc, char **argv)
 {
 	const struct test tests[] = {
 		{"refusals", refusals}, {"slots", slots}, {"events", events}, {"extended", extended},
-		{"tags", tags}, {"vectors", vectors}, {"forks", forks}, {"unreachable", unreachable},
-		{"interrupted", interrupted}, {"cancelled", cancelled}, {"leftovers", leftovers},
-		{"shared_limit", shared_limit}, {"tidy", tidy}, {},
+		{"tags", tags}, {"vectors", vectors}, {"unreachable", unreachable},
+		{"leftovers", leftovers}, {"shared_limit", shared_limit}, {"tidy", tidy}, {"reported", reported},
+		{"narrow_route", narrow_route}, {"reregistration", reregistration}, {"late_faults", late_faults},
+		{"newer_calls", newer_calls}, {},
 	};
 	CHECK(argc == 2);
 	return run_named(tests, argv[1]);

@@ -37,6 +37,8 @@ struct end {
 	struct ibv_mr *mr;
 	uint8_t *bytes;
 	struct card own, peer;
+	enum ibv_qp_type type;
+	uint8_t timeout;
 };
 
 static struct ibv_qp_init_attr_ex queues(struct end *end)
@@ -45,7 +47,7 @@ static struct ibv_qp_init_attr_ex queues(struct end *end)
 	init.send_cq = init.recv_cq = end->cq;
 	init.srq = NULL;
 	init.cap = (struct ibv_qp_cap){DEPTH, DEPTH, 2, 2, 0};
-	init.qp_type = METAROCE_QPT;
+	init.qp_type = end->type;
 	init.sq_sig_all = 0;
 	init.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	init.pd = end->pd;
@@ -53,12 +55,9 @@ static struct ibv_qp_init_attr_ex queues(struct end *end)
 	return init;
 }
 
-static struct end open_end(void)
+static struct end end_on(struct ibv_context *context)
 {
-	struct end end = {.bytes = calloc(1, SIZE)};
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	CHECK(devices && (end.context = ibv_open_device(devices[0])));
-	ibv_free_device_list(devices);
+	struct end end = {context, .bytes = calloc(1, SIZE), .timeout = 18, .type = METAROCE_QPT};
 	CHECK((end.pd = ibv_alloc_pd(end.context)));
 	CHECK((end.channel = ibv_create_comp_channel(end.context)));
 	CHECK((end.cq = ibv_create_cq(end.context, 4 * DEPTH, NULL, end.channel, 0)));
@@ -68,6 +67,24 @@ static struct end open_end(void)
 	end.own = (struct card){{}, (uintptr_t)end.bytes, end.qp->qp_num, getpid(), end.mr->rkey};
 	CHECK(!ibv_query_gid(end.context, 1, 0, &end.own.gid));
 	return end;
+}
+
+static struct end open_end(void)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_context *context;
+	CHECK(devices && (context = ibv_open_device(devices[0])));
+	ibv_free_device_list(devices);
+	return end_on(context);
+}
+
+/* Gives `end` a new queue pair, of `type`. */
+static void retype(struct end *end, enum ibv_qp_type type)
+{
+	end->type = type;
+	struct ibv_qp_init_attr_ex init = queues(end);
+	CHECK(!ibv_destroy_qp(end->qp) && (end->qp = ibv_create_qp_ex(end->context, &init)));
+	end->own.qp_num = end->qp->qp_num;
 }
 
 /* Takes `end` to `state`, with the attributes of that step and those in `more`, less `fewer`. */
@@ -87,7 +104,7 @@ static int step(struct end *end, enum ibv_qp_state state, enum ibv_mtu mtu, int 
 		mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 		       IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 	} else if (state == IBV_QPS_RTS) {
-		attr.timeout = 18, attr.retry_cnt = attr.rnr_retry = 7;
+		attr.timeout = end->timeout, attr.retry_cnt = attr.rnr_retry = 7;
 		attr.sq_psn = end->own.psn, attr.max_rd_atomic = 4;
 		mask = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
 		       IBV_QP_MAX_QP_RD_ATOMIC;

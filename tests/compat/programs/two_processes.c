@@ -137,7 +137,7 @@ static void late(void)
 }
 
 /* The receiver exits on its completion, with everything open. The sender sees no error. */
-static void leave(void)
+static void leave_by(void (*exit)(int))
 {
 	meet();
 	for (int round = 0; round < 10; round++, reap(1)) {
@@ -147,6 +147,40 @@ static void leave(void)
 		CHECK(!(is_client ? post(&end, IBV_WR_SEND, 1, IBV_SEND_SIGNALED) : post_receive(&end)));
 		expect(&end, is_client ? IBV_WC_SEND : IBV_WC_RECV);
 		exit(0);
+	}
+}
+
+static void leave(void)
+{
+	leave_by(exit);
+}
+
+static void vanish(void)
+{
+	leave_by(_exit);
+}
+
+/* Of several writes to one place, an RC queue pair keeps the last. */
+static void overlap(void)
+{
+	enum { LENGTH = 4 * MTU };
+	meet();
+	struct end end = open_end();
+	uint8_t *first = end.bytes;
+	retype(&end, IBV_QPT_RC);
+	swap(&end.own, &end.peer, sizeof(struct card));
+	bring_up(&end, IBV_MTU_1024);
+	for (int round = 0; round < 200; round++) {
+		barrier();
+		for (int i = 1; is_client && i <= DEPTH; i++) {
+			end.bytes = memset(first + i * LENGTH, round + i, LENGTH);
+			CHECK(!post(&end, IBV_WR_RDMA_WRITE, LENGTH, i == DEPTH ? IBV_SEND_SIGNALED : 0));
+		}
+		if (is_client)
+			expect(&end, IBV_WC_RDMA_WRITE);
+		barrier();
+		for (int i = 0; !is_client && i < LENGTH; i++)
+			CHECK(first[i] == (uint8_t)(round + DEPTH));
 	}
 }
 
@@ -170,7 +204,8 @@ static void order(void)
 int main(int argc, char **argv)
 {
 	const struct test tests[] = {
-		{"sizes", sizes}, {"crowd", crowd}, {"late", late}, {"leave", leave}, {"order", order}, {},
+		{"sizes", sizes}, {"crowd", crowd}, {"late", late}, {"leave", leave}, {"order", order},
+		{"vanish", vanish}, {"overlap", overlap}, {},
 	};
 	CHECK(argc == 4 || argc == 3);
 	is_client = argc == 4;

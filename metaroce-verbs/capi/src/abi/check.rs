@@ -8,7 +8,7 @@ pub(crate) fn against(header: &str, facts: &[&[(&str, usize)]]) {
     let mut source = format!("#include <stddef.h>\n#include <{header}>\n");
     for (expression, value) in facts.concat() {
         if !expression.contains(", _") {
-            source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");
+            source += &format!("_Static_assert({expression} == {value}UL, \"{expression}\");\n");
         }
     }
     let mut compiler = Command::new("cc")

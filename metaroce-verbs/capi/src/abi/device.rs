@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::{Op, layout};
+use super::declare::{Op, layout};
 
 /// An IPv6 address, or an IPv4 address mapped to one.
 pub(crate) type Gid = [u8; 16];
@@ -13,7 +13,8 @@ layout! {
         dev_path: [u8; 256], ibdev_path: [u8; 256],
     }
     struct ibv_context_ops {
-        _before: [Op; 11], poll_cq: Op, req_notify_cq: Op, _cq_and_srq: [Op; 7], post_srq_recv: Op,
+        _before: [Op; 7], alloc_mw: Op, bind_mw: Op, dealloc_mw: Op, _create_cq: Op, poll_cq: Op,
+        req_notify_cq: Op, _cq_and_srq: [Op; 7], post_srq_recv: Op,
         _qp: [Op; 4], post_send: Op, post_recv: Op, _after: [Op; 5],
     }
     struct ibv_context {
@@ -31,7 +32,8 @@ layout! {
         device_cap_flags: u32, max_sge: c_int, max_sge_rd: c_int, max_cq: c_int, max_cqe: c_int,
         max_mr: c_int, max_pd: c_int, max_qp_rd_atom: c_int, max_ee_rd_atom: c_int,
         max_res_rd_atom: c_int, max_qp_init_rd_atom: c_int, max_ee_init_rd_atom: c_int,
-        atomic_cap: u32, _absent: [c_int; 8], max_ah: c_int, _fmr: [c_int; 2], max_srq: c_int,
+        atomic_cap: u32, _datagram_domains: [c_int; 2], max_mw: c_int, _absent: [c_int; 5],
+        max_ah: c_int, _fmr: [c_int; 2], max_srq: c_int,
         max_srq_wr: c_int, max_srq_sge: c_int, max_pkeys: u16, local_ca_ack_delay: u8,
         phys_port_cnt: u8,
     }
@@ -59,6 +61,12 @@ layout! {
         context: *mut ibv_context, pd: *mut ibv_pd, addr: *mut c_void, length: usize, handle: u32,
         lkey: u32, rkey: u32,
     }
+    struct ibv_mw {
+        context: *mut ibv_context, pd: *mut ibv_pd, rkey: u32, handle: u32, kind as "type": u32,
+    }
+    struct ibv_mw_bind_info {
+        mr: *mut ibv_mr, addr: u64, length: u64, mw_access_flags: u32,
+    }
     struct ibv_global_route {
         _align: [u64; 0], dgid: Gid, flow_label: u32, sgid_index: u8, hop_limit: u8,
         traffic_class: u8,
@@ -68,3 +76,18 @@ layout! {
         port_num: u8,
     }
 }
+
+/// From rdma-core 59 on, so not in every header that the structures above are held to.
+#[repr(C)]
+#[allow(non_camel_case_types)]
+pub(crate) struct ibv_mr_init_attr {
+    pub length: usize,
+    pub access: u32,
+    pub comp_mask: u64,
+    pub iova: u64,
+    pub addr: *mut c_void,
+}
+
+pub(crate) const IBV_REG_MR_MASK_IOVA: u64 = 1;
+pub(crate) const IBV_REG_MR_MASK_ADDR: u64 = 1 << 1;
+pub(crate) const IBV_REG_MR_MASK_BUF: u64 = 1 << 5;

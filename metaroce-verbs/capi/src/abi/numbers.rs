@@ -1,6 +1,8 @@
 //! The constants that we use.
 
-super::constants! {
+use super::declare::constants;
+
+constants! {
     u32 {
         IBV_NODE_CA = 1,
         IBV_FORK_UNNEEDED = 2,
@@ -35,6 +37,7 @@ super::constants! {
         IBV_ACCESS_REMOTE_WRITE = 1 << 1,
         IBV_ACCESS_REMOTE_READ = 1 << 2,
         IBV_ACCESS_REMOTE_ATOMIC = 1 << 3,
+        IBV_ACCESS_MW_BIND = 1 << 4,
         IBV_ACCESS_ZERO_BASED = 1 << 5,
         IBV_ACCESS_HUGETLB = 1 << 7,
         IBV_ACCESS_OPTIONAL_RANGE = 0x3ff0_0000,
@@ -45,9 +48,13 @@ super::constants! {
         IBV_REREG_MR_CHANGE_ACCESS = 1 << 2,
         IBV_REREG_MR_FLAGS_SUPPORTED = 7,
     }
+    i32 {
+        IBV_REREG_MR_ERR_CMD = -4,
+    }
     u32 {
         IBV_WC_SUCCESS = 0,
         IBV_WC_LOC_LEN_ERR = 1,
+        IBV_WC_LOC_QP_OP_ERR = 2,
         IBV_WC_LOC_PROT_ERR = 4,
         IBV_WC_WR_FLUSH_ERR = 5,
         IBV_WC_BAD_RESP_ERR = 7,
@@ -71,6 +78,7 @@ super::constants! {
         IBV_WC_DRIVER1 = 135,
         IBV_WC_GRH = 1,
         IBV_WC_WITH_IMM = 1 << 1,
+        IBV_WC_WITH_INV = 1 << 3,
         IBV_WC_STANDARD_FLAGS = 0x7f,
     }
     u32 {
@@ -126,6 +134,7 @@ super::constants! {
         IBV_WR_RDMA_READ = 4,
         IBV_WR_ATOMIC_CMP_AND_SWP = 5,
         IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
+        IBV_WR_SEND_WITH_INV = 9,
         IBV_WR_DRIVER1 = 11,
     }
     u32 {

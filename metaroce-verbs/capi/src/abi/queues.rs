@@ -2,7 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::{Op, ibv_ah_attr, ibv_context, ibv_pd, layout};
+use super::declare::{Op, layout};
+use super::device::{ibv_ah_attr, ibv_context, ibv_mw, ibv_mw_bind_info, ibv_pd};
 
 layout! {
     struct ibv_comp_channel {
@@ -89,7 +90,8 @@ layout! {
         wr_id: u64, next: *mut ibv_send_wr, sg_list: *const ibv_sge, num_sge: c_int, opcode: u32,
         send_flags: u32, imm_data: u32, remote_addr as "wr.rdma.remote_addr": u64,
         words as "wr.rdma.rkey": [u32; 2], swap as "wr.atomic.swap": u64,
-        atomic_rkey as "wr.atomic.rkey": u32, _absent: [u64; 7],
+        atomic_rkey as "wr.atomic.rkey": u32, _xrc: u64, mw as "bind_mw.mw": *mut ibv_mw,
+        mw_rkey as "bind_mw.rkey": u32, bind_info as "bind_mw.bind_info": ibv_mw_bind_info,
     }
 }
 

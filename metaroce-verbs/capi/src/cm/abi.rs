@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use libc::{sockaddr, sockaddr_storage, socklen_t};
 
+use crate::abi::declare::{constants, layout};
 use crate::abi::*;
 
 constants! {

@@ -7,7 +7,8 @@ use std::ptr;
 use nix::errno::Errno;
 
 use super::abi::*;
-use super::{Result, manager, sockaddr};
+use super::errno::Result;
+use super::{service, sockaddr};
 use crate::abi::{IBV_QPT_RC, IBV_QPT_UD};
 
 /// An `rdma_addrinfo` with the addresses that it points to.
@@ -79,7 +80,7 @@ pub(super) unsafe fn get(
 
 /// Programs try only the first answer, so it must be of a family that some plane has.
 fn best(found: &[SocketAddr]) -> Result<SocketAddr> {
-    let usable = manager::with(|manager| {
+    let usable = service::with(|manager| {
         let planes = manager.device.planes();
         let has_plane =
             |addr: &&SocketAddr| planes.iter().any(|p| p.addr.is_ipv4() == addr.is_ipv4());

@@ -2,26 +2,11 @@
 
 use nix::errno::Errno;
 
-use super::Result;
 use super::abi::rdma_event_channel;
-use super::id::IdKey;
-use super::manager::{self, Manager};
+use super::errno::Result;
+use super::key::{ChannelKey, IdKey};
 use super::protocol::Notice;
 use crate::mailbox::Mailbox;
-
-/// The address of an `rdma_event_channel`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct ChannelKey(usize);
-
-impl ChannelKey {
-    pub(super) fn of(channel: *const rdma_event_channel) -> Self {
-        Self(channel.expose_provenance())
-    }
-
-    pub(super) fn as_ptr(self) -> *mut rdma_event_channel {
-        std::ptr::with_exposed_provenance_mut(self.0)
-    }
-}
 
 /// An event that the application has yet to fetch.
 pub(super) enum News {
@@ -39,6 +24,15 @@ pub(super) struct Channel {
 }
 
 impl Channel {
+    pub(super) fn new() -> Result<Box<Self>> {
+        let mailbox = Mailbox::new()?;
+        Ok(Box::new(Self { public: rdma_event_channel { fd: mailbox.fd() }, mailbox }))
+    }
+
+    pub(super) fn key(&self) -> ChannelKey {
+        ChannelKey::of(&self.public)
+    }
+
     /// The ids of the requests to `id` that have not been fetched.
     pub(super) fn requests_to(&self, id: IdKey) -> Vec<IdKey> {
         let request = |(child, news): &(IdKey, News)| {
@@ -55,43 +49,4 @@ impl Channel {
             withdrawn.into_iter().map(|(_, news)| news).collect()
         })
     }
-}
-
-impl Manager {
-    pub(super) fn create_channel(&mut self) -> Result<ChannelKey> {
-        let mailbox = Mailbox::new()?;
-        let channel =
-            Box::new(Channel { public: rdma_event_channel { fd: mailbox.fd() }, mailbox });
-        let key = ChannelKey::of(&channel.public);
-        self.channels.insert(key, channel);
-        Ok(key)
-    }
-
-    /// Queues news for `id`, unless it or its channel has been destroyed.
-    pub(super) fn post(&self, id: IdKey, news: News) {
-        if let Some(channel) = self.channel_of(id) {
-            channel.mailbox.push((id, news));
-        }
-    }
-
-    pub(super) fn channel_of(&self, id: IdKey) -> Option<&Channel> {
-        self.channels.get(&self.ids.get(&id)?.channel).map(Box::as_ref)
-    }
-}
-
-pub(super) fn create() -> Result<*mut rdma_event_channel> {
-    manager::with(Manager::create_channel).map(ChannelKey::as_ptr)
-}
-
-/// Programs such as rping destroy a channel under a thread that waits on it, and count on that
-/// thread to sleep until they exit. So a channel really goes only when the next one is destroyed.
-pub(super) fn destroy(channel: *mut rdma_event_channel) -> Result {
-    let channel = ChannelKey::of(channel);
-    manager::with(|manager| {
-        if !manager.channels.contains_key(&channel) || manager.retired == Some(channel) {
-            return Err(Errno::EINVAL);
-        }
-        manager.retired.replace(channel).map(|older| manager.channels.remove(&older));
-        Ok(())
-    })
 }

@@ -7,12 +7,15 @@ use metaroce_verbs::{Endpoint, Psn, QpNum};
 use nix::errno::Errno;
 
 use super::abi::rdma_conn_param;
-use super::id::{IdKey, Phase};
-use super::manager::{self, Manager};
+use super::errno::Result;
+use super::id::Phase;
+use super::key::IdKey;
+use super::manager::Manager;
 use super::protocol::{Key, Offer, Params, Session, Side};
+use super::service;
 use super::sockets::Path;
-use super::{Result, event};
-use crate::qp::MAX_RD_ATOMIC;
+use super::transition::{flush_qp, start_qp};
+use crate::objects::limits::MAX_RD_ATOMIC;
 
 /// InfiniBand's limits on private data, for connections and for datagram look-ups.
 const REQUEST_ROOM: (usize, usize) = (56, 180);
@@ -67,140 +70,113 @@ fn check_room(data: &[u8], (connected, lookup): (usize, usize), datagram: bool) 
     }
 }
 
-impl Manager {
-    /// Settles an id's parameters, and says what its peer must know.
-    fn offer(&mut self, key: IdKey, wish: Option<Wish>, room: (usize, usize)) -> Result<Offer> {
-        let planes = self.device.addresses();
-        let (udp_port, max_depth) = (self.links.sockets.port, MAX_RD_ATOMIC.min(MOST.into()) as u8);
-        let id = self.id(key)?;
-        // SAFETY: an id's queue pair is null or alive.
-        let qp = unsafe { id.public().id.qp.as_ref() }.map(|qp| (qp.qp_num, !qp.srq.is_null()));
-        let Wish { mut params, mut qp_num, private_data } = wish.unwrap_or(Wish {
-            params: Params {
-                responder_resources: MOST,
-                initiator_depth: MOST,
-                retry_count: MAX_RETRIES,
-                rnr_retry_count: MAX_RETRIES,
-                ..Params::default()
-            },
-            qp_num: 0,
-            private_data: Vec::new(),
-        });
-        check_room(&private_data, room, id.datagram)?;
-        let theirs = id.peer.as_ref().map(|peer| peer.params);
-        for (depth, asked) in [
-            (&mut params.responder_resources, theirs.map(|peer| peer.initiator_depth)),
-            (&mut params.initiator_depth, theirs.map(|peer| peer.responder_resources)),
-        ] {
-            if *depth == MOST {
-                *depth = asked.unwrap_or(MOST).min(max_depth);
-            } else if *depth > max_depth && !id.datagram {
-                return Err(Errno::EINVAL);
-            }
-        }
-        if let Some((number, has_srq)) = qp {
-            (qp_num, params.srq) = (number, has_srq.into());
-        }
-        // The active side's count holds for both.
-        params.retry_count = theirs.map_or(params.retry_count, |peer| peer.retry_count);
-        id.params = params;
-        let endpoint = Endpoint::new(QpNum(qp_num), Psn(id.psn), udp_port, planes);
-        let port = id.local.map_or(0, |local| local.port());
-        Ok(Offer { endpoint, port, datagram: id.datagram, mtu: id.mtu, params, private_data })
-    }
-
-    /// Calls the session of an id, unless that is over and forgotten.
-    fn tell(
-        &mut self,
-        key: IdKey,
-        phase: Phase,
-        call: impl FnOnce(&mut Session, Instant),
-    ) -> Result {
-        let id = self.id(key)?;
-        let session = id.session.ok_or(Errno::EINVAL)?;
-        id.phase = phase;
-        self.links.tell(session, call);
-        Ok(())
-    }
-
-    /// Confirms the peer's reply.
-    pub(super) fn establish(&mut self, key: IdKey) -> Result {
-        self.id(key)?.require(Phase::Responded)?;
-        self.tell(key, Phase::Connected, |session, now| session.accept(now, None))
-    }
-
-    pub(super) fn reject(&mut self, key: IdKey, private_data: &[u8]) -> Result {
-        let id = self.id(key)?;
-        if !matches!(id.phase, Phase::Requested | Phase::Responded) {
+/// Settles an id's parameters, and says what its peer must know.
+fn offer(
+    manager: &mut Manager,
+    key: IdKey,
+    wish: Option<Wish>,
+    room: (usize, usize),
+) -> Result<Offer> {
+    let planes = manager.device.addresses();
+    let (udp_port, max_depth) = (manager.links.sockets.port, MAX_RD_ATOMIC.min(MOST.into()) as u8);
+    let id = manager.id(key)?;
+    // SAFETY: an id's queue pair is null or alive.
+    let qp = unsafe { id.public().id.qp.as_ref() }.map(|qp| (qp.qp_num, !qp.srq.is_null()));
+    let Wish { mut params, mut qp_num, private_data } = wish.unwrap_or(Wish {
+        params: Params {
+            responder_resources: MOST,
+            initiator_depth: MOST,
+            retry_count: MAX_RETRIES,
+            rnr_retry_count: MAX_RETRIES,
+            ..Params::default()
+        },
+        qp_num: 0,
+        private_data: Vec::new(),
+    });
+    check_room(&private_data, room, id.datagram)?;
+    let theirs = id.peer.as_ref().map(|peer| peer.params);
+    for (depth, asked) in [
+        (&mut params.responder_resources, theirs.map(|peer| peer.initiator_depth)),
+        (&mut params.initiator_depth, theirs.map(|peer| peer.responder_resources)),
+    ] {
+        if *depth == MOST {
+            *depth = asked.unwrap_or(MOST).min(max_depth);
+        } else if *depth > max_depth && !id.datagram {
             return Err(Errno::EINVAL);
         }
-        check_room(private_data, REJECT_ROOM, id.datagram)?;
-        self.tell(key, Phase::Finished, |session, now| session.close(now, private_data))
     }
+    if let Some((number, has_srq)) = qp {
+        (qp_num, params.srq) = (number, has_srq.into());
+    }
+    // The active side's count holds for both.
+    params.retry_count = theirs.map_or(params.retry_count, |peer| peer.retry_count);
+    id.params = params;
+    let endpoint = Endpoint::new(QpNum(qp_num), Psn(id.psn), udp_port, planes);
+    let port = id.local.map_or(0, |local| local.port());
+    Ok(Offer { endpoint, port, datagram: id.datagram, mtu: id.mtu, params, private_data })
 }
 
-pub(super) fn connect(key: IdKey, wish: Option<Wish>) -> Result {
+/// Like [`accept`] and [`disconnect`], it says whether an event will tell the outcome.
+pub(super) fn connect(key: IdKey, wish: Option<Wish>) -> Result<bool> {
     let token = getrandom::u64().map_err(|_| Errno::EIO)?;
     let session = Key { token, side: Side::Active };
-    manager::with(|manager| {
+    service::with(|manager| {
         let id = manager.id(key)?.require(Phase::RouteResolved)?;
         let (plane, peer) = id.plane.zip(id.remote).ok_or(Errno::EINVAL)?;
-        let request = Session::active(Instant::now(), manager.offer(key, wish, REQUEST_ROOM)?);
+        let request = Session::active(Instant::now(), offer(manager, key, wish, REQUEST_ROOM)?);
         manager.links.start(session, key, request, Path { plane, peer }, None);
         let id = manager.id(key)?;
         (id.phase, id.session) = (Phase::Connecting, Some(session));
-        Ok(())
-    })?;
-    event::complete(key)
+        Ok(true)
+    })
 }
 
-pub(super) fn accept(key: IdKey, wish: Option<Wish>) -> Result {
-    let datagram = manager::with(|manager| {
+pub(super) fn accept(key: IdKey, wish: Option<Wish>) -> Result<bool> {
+    service::with(|manager| {
         let datagram = manager.id(key)?.require(Phase::Requested)?.datagram;
-        let reply = manager.offer(key, wish, REPLY_ROOM)?;
+        let reply = offer(manager, key, wish, REPLY_ROOM)?;
         if !datagram {
-            manager.id(key)?.start_qp()?;
+            start_qp(manager.id(key)?)?;
         }
         let phase = if datagram { Phase::Finished } else { Phase::Connected };
         manager.tell(key, phase, |session, now| session.accept(now, Some(reply)))?;
-        event::release(manager, key)?;
-        Ok(datagram)
-    })?;
-    // The answer to a look-up is not confirmed.
-    if datagram { Ok(()) } else { event::complete(key) }
+        manager.release(key)?;
+        // The answer to a look-up is not confirmed.
+        Ok(!datagram)
+    })
 }
 
 pub(super) fn reject(key: IdKey, private_data: &[u8]) -> Result {
-    manager::with(|manager| {
+    service::with(|manager| {
+        check_room(private_data, REJECT_ROOM, manager.id(key)?.datagram)?;
         manager.reject(key, private_data)?;
-        event::release(manager, key)
+        manager.release(key)
     })
 }
 
 pub(super) fn establish(key: IdKey) -> Result {
-    manager::with(|manager| {
+    service::with(|manager| {
         let has_qp = !manager.id(key)?.public().id.qp.is_null();
         if has_qp { Err(Errno::EINVAL) } else { manager.establish(key) }
     })
 }
 
-pub(super) fn disconnect(key: IdKey) -> Result {
-    let was = manager::with(|manager| {
+pub(super) fn disconnect(key: IdKey) -> Result<bool> {
+    service::with(|manager| {
         let id = manager.id(key)?;
         let was = id.phase;
-        id.flush_qp()?;
+        flush_qp(id)?;
         match was {
             Phase::Connected => manager.tell(key, was, |session, now| session.close(now, &[]))?,
             Phase::Disconnected => {}
             _ => return Err(Errno::EINVAL),
         }
-        Ok(was)
-    })?;
-    if was == Phase::Connected { event::complete(key) } else { Ok(()) }
+        Ok(was == Phase::Connected)
+    })
 }
 
 /// Set-up repeats its messages until they arrive, so it needs no word of early data.
 pub(super) fn notify(key: IdKey) -> Result {
-    let phase = manager::with(|manager| Ok(manager.id(key)?.phase))?;
+    let phase = service::with(|manager| Ok(manager.id(key)?.phase))?;
     Err(if phase == Phase::Connected { Errno::EISCONN } else { Errno::EINVAL })
 }

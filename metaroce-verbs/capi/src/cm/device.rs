@@ -3,12 +3,12 @@
 use std::net::{IpAddr, SocketAddr};
 
 use metaroce_verbs::{self as verbs, Endpoint, Mtu, Plane, PortPair, Wiring};
-use nix::errno::Errno;
 
-use super::Result;
+use super::errno::{Result, made};
 use crate::abi::{ibv_context, ibv_pd};
-use crate::context::Context;
-use crate::object::Object;
+use crate::entry::device::{ibv_alloc_pd, ibv_open_device};
+use crate::objects::context::Context;
+use crate::objects::handle::Object;
 
 pub(super) struct Device {
     pub(super) verbs: *mut ibv_context,
@@ -23,12 +23,12 @@ unsafe impl Send for Device {}
 
 impl Device {
     pub(super) fn open() -> Result<Self> {
-        let device = crate::device::Device::get()?;
-        let context = Context::open(device)?;
-        let running = context.start()?;
-        let verbs = context.publish();
-        // SAFETY: the context was just opened.
-        let default_pd = made(unsafe { crate::pd::ibv_alloc_pd(verbs) })?;
+        let device = crate::objects::device::Device::get()?;
+        // SAFETY: each call is given what the one before has made.
+        let (verbs, default_pd, running) = unsafe {
+            let verbs = made(ibv_open_device(device.as_c()))?;
+            (verbs, made(ibv_alloc_pd(verbs))?, Context::from_c(verbs)?.start()?)
+        };
         Ok(Self { verbs, default_pd, running, mtu: device.active_mtu() })
     }
 
@@ -51,9 +51,4 @@ impl Device {
     pub(super) fn addresses(&self) -> Vec<IpAddr> {
         self.planes().iter().map(|plane| plane.addr).collect()
     }
-}
-
-/// The object that a verbs call has just made, or its errno.
-pub(super) fn made<T>(object: *mut T) -> Result<*mut T> {
-    if object.is_null() { Err(Errno::last()) } else { Ok(object) }
 }

@@ -5,20 +5,16 @@ use std::ptr;
 use nix::errno::Errno;
 
 use super::abi::{EventType, RAI_PASSIVE, rdma_addrinfo, rdma_cm_id};
-use super::id::{self, IdKey, Phase};
-use super::{Result, address, event, manager, queues, sockaddr};
+use super::errno::Result;
+use super::id::{Phase, Template};
+use super::key::IdKey;
+use super::{address, event, lifecycle, queues, service, sockaddr};
 use crate::abi::{ibv_pd, ibv_qp_init_attr};
-
-/// How a listening endpoint makes the queue pairs of its requests.
-#[derive(Clone, Copy)]
-pub(super) struct Template(*mut ibv_pd, ibv_qp_init_attr);
-
-// SAFETY: verbs objects may be used from any thread.
-unsafe impl Send for Template {}
+use crate::error;
 
 /// Passes `id` on if `prepare` succeeds, and otherwise destroys it.
 fn finish(id: IdKey, prepare: impl FnOnce() -> Result) -> Result<*mut rdma_cm_id> {
-    prepare().map(|()| id.as_ptr()).inspect_err(|_| _ = id::destroy(id))
+    prepare().map(|()| id.as_ptr()).inspect_err(|_| _ = lifecycle::destroy(id))
 }
 
 pub(super) unsafe fn create(
@@ -32,12 +28,12 @@ pub(super) unsafe fn create(
     if let Some(attr) = &mut attr {
         attr.qp_type = info.ai_qp_type;
     }
-    let id = IdKey::of(id::create(ptr::null_mut(), ptr::null_mut(), info.ai_port_space)?);
+    let id = IdKey::of(lifecycle::create(ptr::null_mut(), ptr::null_mut(), info.ai_port_space)?);
     finish(id, || {
         if info.ai_flags & RAI_PASSIVE != 0 {
             address::bind(id, source)?;
             let template = attr.map(|attr| Template(pd, *attr));
-            return manager::with(|manager| manager.id(id).map(|id| id.template = template));
+            return service::with(|manager| manager.id(id).map(|id| id.template = template));
         }
         address::resolve_addr(id, source, destination)?;
         address::resolve_route(id)?;
@@ -49,18 +45,19 @@ pub(super) unsafe fn create(
 pub(super) unsafe fn destroy(id: IdKey) -> Result {
     // SAFETY: the id is the caller's.
     unsafe { queues::destroy_qp(id).and(queues::destroy_srq(id)) }?;
-    id::destroy(id)
+    lifecycle::destroy(id)
 }
 
-pub(super) unsafe fn get_request(listener: IdKey) -> Result<*mut rdma_cm_id> {
-    let (channel, template) = manager::with(|manager| match manager.id(listener)? {
+/// It waits as [`event::next`] does.
+pub(super) unsafe fn get_request(listener: IdKey) -> error::Result<*mut rdma_cm_id> {
+    let (channel, template) = service::with(|manager| match manager.id(listener)? {
         id if id.synchronous && matches!(id.phase, Phase::Listening { .. }) => {
             Ok((id.channel, id.template))
         }
         _ => Err(Errno::EINVAL),
     })?;
     let (request, id) = loop {
-        let event = event::get(channel)?;
+        let event = event::next(channel)?;
         // SAFETY: the event is ours until it is acknowledged.
         match unsafe { ((*event).event, (*event).id) } {
             (kind, id) if kind == EventType::ConnectRequest as i32 => break (event, IdKey::of(id)),
@@ -68,15 +65,16 @@ pub(super) unsafe fn get_request(listener: IdKey) -> Result<*mut rdma_cm_id> {
         }
     };
     finish(id, || {
-        manager::with(|manager| {
+        service::with(|manager| {
             // The event is now the new id's, so the listener may be destroyed first.
             manager.id(id)?.public().id.event = request;
             manager.lent.entry(request.addr()).and_modify(|lent| lent.owner = id);
-            manager.migrate(id, ptr::null_mut())
+            lifecycle::move_to(manager, id, ptr::null_mut())
         })?;
         // SAFETY: what the template points to was to outlive the listener.
         template.map_or(Ok(()), |Template(pd, mut attr)| unsafe {
             queues::create_qp(id, pd, &mut attr)
         })
     })
+    .map_err(Into::into)
 }

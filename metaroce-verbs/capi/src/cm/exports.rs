@@ -4,15 +4,13 @@ use std::ffi::{c_char, c_int, c_void};
 
 use super::abi::*;
 use super::addrinfo::{self, Failure};
-use super::channel::{self, ChannelKey};
 use super::connection::{self, Wish, bytes};
-use super::id::{self, IdKey};
-use super::{address, endpoint, event, listen, manager, queues, sockaddr};
+use super::key::{ChannelKey, IdKey};
+use super::{address, endpoint, event, lifecycle, queues, service, sockaddr, transition};
 use crate::abi::*;
 use crate::error::{Refusal, Result, require};
-use crate::export::{MinusOne, Plain, export};
-use crate::object::{input, output};
-use crate::unsupported::refused;
+use crate::export::{MinusOne, Plain, export, guard, refused, version};
+use crate::pointer::{input, output};
 
 type Id = *mut rdma_cm_id;
 type Channel = *mut rdma_event_channel;
@@ -34,18 +32,48 @@ macro_rules! on_id {
     };
 }
 
+/// Exports calls that a peer answers. On a synchronous id they then wait for that, in a second step
+/// so that the thread can be cancelled meanwhile. Their bodies say whether an answer will come.
+macro_rules! answered {
+    ($(fn $name:ident($id:ident $(, $arg:ident: $type:ty)*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($id: Id $(, $arg: $type)*) -> MinusOne {
+            let $id = IdKey::of($id);
+            #[allow(unused_unsafe, reason = "not every body follows a pointer")]
+            // SAFETY: the verbs contract.
+            match guard(stringify!($name), || Ok(unsafe { $body }?.into())) {
+                MinusOne(1) => guard(stringify!($name), || event::complete($id).map(|()| 0)),
+                outcome => outcome,
+            }
+        }
+        version!($name, "RDMACM_1.0");
+    )*};
+}
+
+answered! {
+    fn rdma_connect(id, param: *const rdma_conn_param) { connection::connect(id, Wish::read(param)) }
+    fn rdma_accept(id, param: *const rdma_conn_param) { connection::accept(id, Wish::read(param)) }
+    fn rdma_disconnect(id) { connection::disconnect(id) }
+}
+
 /// Stores what `make` makes, which is called only if there is a place for it.
-unsafe fn deliver<T>(place: *mut T, make: impl FnOnce() -> super::Result<T>) -> Result<c_int> {
+unsafe fn deliver<T, E>(
+    place: *mut T,
+    make: impl FnOnce() -> std::result::Result<T, E>,
+) -> Result<c_int>
+where
+    Refusal: From<E>,
+{
     require!(!place.is_null(), "the place for the result is null");
     // SAFETY: the verbs contract.
     unsafe { output(place, make()?) }.map(|()| 0)
 }
 
 on_id! {
-    "RDMACM_1.0" fn rdma_destroy_id(id) { id::destroy(id) }
-    "RDMACM_1.0" fn rdma_migrate_id(id, channel: Channel) { id::migrate(id, channel) }
+    "RDMACM_1.0" fn rdma_destroy_id(id) { lifecycle::destroy(id) }
+    "RDMACM_1.0" fn rdma_migrate_id(id, channel: Channel) { lifecycle::migrate(id, channel) }
     "RDMACM_1.0" fn rdma_set_option(id, level: c_int, name: c_int, value: *const c_void, len: usize) {
-        id::set_option(id, level, name, bytes(value, len))
+        lifecycle::set_option(id, level, name, bytes(value, len))
     }
 
     "RDMACM_1.0" fn rdma_bind_addr(id, addr: *const libc::sockaddr) {
@@ -56,22 +84,15 @@ on_id! {
     }
     "RDMACM_1.0" fn rdma_resolve_route(id) { address::resolve_route(id) }
 
-    "RDMACM_1.0" fn rdma_listen(id, backlog: c_int) { listen::listen(id, backlog) }
+    "RDMACM_1.0" fn rdma_listen(id, backlog: c_int) { address::listen(id, backlog) }
     "RDMACM_1.0" fn rdma_get_request(id, request: *mut Id) {
         deliver(request, || endpoint::get_request(id))
-    }
-    "RDMACM_1.0" fn rdma_connect(id, param: *const rdma_conn_param) {
-        connection::connect(id, Wish::read(param))
-    }
-    "RDMACM_1.0" fn rdma_accept(id, param: *const rdma_conn_param) {
-        connection::accept(id, Wish::read(param))
     }
     "RDMACM_1.0" fn rdma_reject(id, data: *const c_void, len: u8) {
         connection::reject(id, bytes(data, len.into()))
     }
     "RDMACM_1.2" fn rdma_establish(id) { connection::establish(id) }
     "RDMACM_1.0" fn rdma_notify(id) { connection::notify(id) }
-    "RDMACM_1.0" fn rdma_disconnect(id) { connection::disconnect(id) }
 
     "RDMACM_1.0" fn rdma_create_qp(id, pd: *mut ibv_pd, attr: *mut ibv_qp_init_attr) {
         queues::create_qp(id, pd, attr)
@@ -87,7 +108,7 @@ on_id! {
     }
     "RDMACM_1.2" fn rdma_init_qp_attr(id, attr: *mut ibv_qp_attr, mask: *mut u32) {
         let state = input(attr)?.qp_state;
-        let (values, bits) = manager::with(|manager| manager.id(id)?.qp_attr(state))?;
+        let (values, bits) = service::with(|manager| transition::qp_attr(manager.id(id)?, state))?;
         output(attr, values).and(output(mask, bits))
     }
     // In C these three return nothing, and their callers ignore the register.
@@ -97,15 +118,12 @@ on_id! {
 }
 
 export! {
-    "RDMACM_1.0" fn rdma_create_event_channel() -> Channel { Ok(channel::create()?) }
-    "RDMACM_1.0" fn rdma_destroy_event_channel(channel: Channel) -> () { Ok(channel::destroy(channel)?) }
+    "RDMACM_1.0" fn rdma_create_event_channel() -> Channel { Ok(lifecycle::create_channel()?) }
+    "RDMACM_1.0" fn rdma_destroy_event_channel(channel: Channel) -> () { Ok(lifecycle::destroy_channel(channel)?) }
 
     "RDMACM_1.0" fn rdma_get_cm_event(channel: Channel, event: *mut *mut rdma_cm_event) -> MinusOne {
-        require!(!event.is_null(), "`event` is null");
-        let wait = |fd| Refusal { retry_on: Some(fd), ..Refusal::quiet(libc::EAGAIN) };
-        let next = event::next(ChannelKey::of(channel))?.map_err(wait)?;
         // SAFETY: the verbs contract.
-        unsafe { output(event, next) }.map(|()| 0)
+        unsafe { deliver(event, || event::next(ChannelKey::of(channel))) }
     }
     "RDMACM_1.0" fn rdma_ack_cm_event(event: *mut rdma_cm_event) -> MinusOne {
         Ok(event::acknowledge(event).map(|()| 0)?)
@@ -114,7 +132,7 @@ export! {
 
     "RDMACM_1.0" fn rdma_create_id(channel: Channel, id: *mut Id, context: *mut c_void, ps: c_int) -> MinusOne {
         // SAFETY: the verbs contract.
-        unsafe { deliver(id, || id::create(channel, context, ps)) }
+        unsafe { deliver(id, || lifecycle::create(channel, context, ps)) }
     }
     "RDMACM_1.0" fn rdma_create_ep(
         id: *mut Id,
@@ -132,7 +150,7 @@ export! {
     "RDMACM_1.0" fn rdma_get_dst_port(id: Id) -> Plain<u16> { Ok(address::port(IdKey::of(id), |id| id.remote)) }
 
     "RDMACM_1.0" fn rdma_get_devices(count: *mut c_int) -> *mut Devices {
-        let verbs = manager::with(|manager| Ok(manager.device.verbs));
+        let verbs = service::with(|manager| Ok(manager.device.verbs));
         // SAFETY: by the verbs contract it is null, which is allowed, or writable.
         if let Some(count) = unsafe { count.as_mut() } {
             *count = verbs.is_ok().into();

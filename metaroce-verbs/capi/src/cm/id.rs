@@ -1,34 +1,30 @@
-//! Ids: making, moving and destroying them, and their options.
+//! An id: what the application sees of it, and what we know.
 
-use std::ffi::{c_int, c_void};
 use std::net::SocketAddr;
-use std::ptr;
 
 use metaroce_verbs::Mtu;
 use nix::errno::Errno;
 
 use super::abi::*;
-use super::channel::ChannelKey;
-use super::endpoint::Template;
-use super::manager::{self, Manager};
+use super::device::Device;
+use super::errno::Result;
+use super::key::{ChannelKey, IdKey};
 use super::protocol::{Key, Offer, Params};
+use super::sockaddr;
 use super::sockets::Sockets;
-use super::{Result, event};
-use crate::abi::{IBV_QPT_RC, IBV_QPT_UD};
+use crate::abi::{IBV_QPT_RC, IBV_QPT_UD, ibv_pd, ibv_qp_init_attr};
+use crate::objects::attributes::PKEY;
+use crate::objects::codes::{gid_of, mtu_code};
+use crate::objects::device::PORT;
 
-/// The address of an `rdma_cm_id`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct IdKey(pub(super) u64);
+pub(super) const HOP_LIMIT: u8 = 64;
 
-impl IdKey {
-    pub(super) fn of(id: *mut rdma_cm_id) -> Self {
-        Self(id.expose_provenance() as u64)
-    }
+/// How a listening endpoint makes the queue pairs of its requests.
+#[derive(Clone, Copy)]
+pub(super) struct Template(pub *mut ibv_pd, pub ibv_qp_init_attr);
 
-    pub(super) fn as_ptr(self) -> *mut rdma_cm_id {
-        ptr::with_exposed_provenance_mut(self.0 as usize)
-    }
-}
+// SAFETY: verbs objects may be used from any thread.
+unsafe impl Send for Template {}
 
 /// How far an id has come, as the application knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +63,7 @@ pub(super) struct Public {
 }
 
 pub(super) struct Id {
-    key: IdKey,
+    pub(super) key: IdKey,
     pub(super) channel: ChannelKey,
     /// Whether calls wait for their events, on a channel that is the id's own.
     pub(super) synchronous: bool,
@@ -89,32 +85,13 @@ pub(super) struct Id {
 }
 
 impl Id {
-    /// The application's side of it.
-    pub(super) fn public(&mut self) -> &mut Public {
-        // SAFETY: it lives as long as `self`, and the application leaves it alone during a call.
-        unsafe { &mut *self.key.as_ptr().cast() }
-    }
-
-    pub(super) fn require(&mut self, phase: Phase) -> Result<&mut Self> {
-        if self.phase == phase { Ok(self) } else { Err(Errno::EINVAL) }
-    }
-}
-
-impl Drop for Id {
-    fn drop(&mut self) {
-        // SAFETY: `create_id` made the box, and nothing else frees it.
-        drop(unsafe { Box::<Public>::from_raw(self.key.as_ptr().cast()) });
-    }
-}
-
-impl Manager {
-    pub(super) fn create_id(&mut self, channel: ChannelKey, datagram: bool) -> (IdKey, &mut Id) {
+    pub(super) fn new(channel: ChannelKey, datagram: bool, mtu: Mtu) -> Self {
         let mut public = Box::<Public>::default();
         public.id.channel = channel.as_ptr();
         (public.id.ps, public.id.qp_type) =
             if datagram { (RDMA_PS_UDP, IBV_QPT_UD) } else { (RDMA_PS_TCP, IBV_QPT_RC) };
         let key = IdKey::of(Box::into_raw(public).cast());
-        let id = Id {
+        Self {
             key,
             channel,
             synchronous: false,
@@ -127,113 +104,63 @@ impl Manager {
             sockets: None,
             session: None,
             psn: getrandom::u32().unwrap_or_default() & 0x00ff_ffff,
-            mtu: self.device.mtu,
+            mtu,
             params: Params::default(),
             peer: None,
             template: None,
-        };
-        (key, self.ids.entry(key).or_insert(id))
-    }
-
-    /// `channel`, or a new one if it is null.
-    fn channel_or_new(&mut self, channel: *mut rdma_event_channel) -> Result<ChannelKey> {
-        match ChannelKey::of(channel) {
-            _ if channel.is_null() => self.create_channel(),
-            known if self.channels.contains_key(&known) => Ok(known),
-            _ => Err(Errno::EINVAL),
         }
     }
 
-    /// The requests to `id` that have not been fetched, which share its fate, and then `id`.
-    fn family(&self, id: IdKey) -> Vec<IdKey> {
-        let requests = self.channel_of(id).into_iter().flat_map(|queue| queue.requests_to(id));
-        requests.chain([id]).collect()
+    /// The application's side of it.
+    pub(super) fn public(&mut self) -> &mut Public {
+        // SAFETY: it lives as long as `self`, and the application leaves it alone during a call.
+        unsafe { &mut *self.key.as_ptr().cast() }
     }
 
-    fn destroy_id(&mut self, key: IdKey) -> Result {
-        for key in self.family(key) {
-            self.channel_of(key).map(|channel| channel.withdraw(key));
-            let id = self.ids.remove(&key).ok_or(Errno::EINVAL)?;
-            if let Some(session) = id.session {
-                self.links.abandon(session);
-            }
-            if let Some(sockets) = &id.sockets {
-                self.unwatch(sockets);
-            }
-            if id.synchronous {
-                self.channels.remove(&id.channel);
-            }
-        }
-        Ok(())
+    pub(super) fn require(&mut self, phase: Phase) -> Result<&mut Self> {
+        if self.phase == phase { Ok(self) } else { Err(Errno::EINVAL) }
     }
 
-    /// Moves an id and its news to `channel`, or makes it synchronous if that is null.
-    pub(super) fn migrate(&mut self, key: IdKey, channel: *mut rdma_event_channel) -> Result {
-        let Id { channel: old, synchronous: was_synchronous, .. } = *self.id(key)?;
-        if ChannelKey::of(channel) == old || was_synchronous && channel.is_null() {
-            return Ok(());
+    /// Copies what is known of its addresses to where the application reads them.
+    pub(super) fn publish(&mut self, device: &Device) {
+        let (local, remote, has_plane) = (self.local, self.remote, self.plane.is_some());
+        let has_route = !matches!(self.phase, Phase::Bound | Phase::AddrResolved);
+        let (mtu, traffic_class) = (mtu_code(self.mtu) as u8, self.options.tos);
+        let public = self.public();
+        let route = &mut public.id.route;
+        if let Some(local) = local {
+            route.addr.src_storage = sockaddr::store(local).0;
+            route.addr.sgid = gid_of(local.ip());
         }
-        let new = self.channel_or_new(channel)?;
-        for key in self.family(key) {
-            let news = self.channel_of(key).map(|channel| channel.withdraw(key));
-            let id = self.id(key)?;
-            (id.channel, id.public().id.channel) = (new, new.as_ptr());
-            news.into_iter().flatten().for_each(|news| self.post(key, news));
+        if let Some(remote) = remote {
+            route.addr.dst_storage = sockaddr::store(remote).0;
+            route.addr.dgid = gid_of(remote.ip());
         }
-        self.id(key)?.synchronous = channel.is_null();
-        if was_synchronous {
-            self.channels.remove(&old);
+        if has_route {
+            public.path = ibv_sa_path_rec {
+                dgid: route.addr.dgid,
+                sgid: route.addr.sgid,
+                hop_limit: HOP_LIMIT,
+                traffic_class,
+                reversible: 1,
+                numb_path: 1,
+                pkey: PKEY,
+                mtu,
+                ..ibv_sa_path_rec::default()
+            };
+            (route.path_rec, route.num_paths) = (&raw mut public.path, 1);
         }
-        Ok(())
+        if has_plane && public.id.verbs.is_null() {
+            route.addr.pkey = PKEY;
+            (public.id.verbs, public.id.pd, public.id.port_num) =
+                (device.verbs, device.default_pd, PORT);
+        }
     }
 }
 
-pub(super) fn create(
-    channel: *mut rdma_event_channel,
-    context: *mut c_void,
-    port_space: c_int,
-) -> Result<*mut rdma_cm_id> {
-    match port_space {
-        RDMA_PS_TCP | RDMA_PS_UDP => {}
-        RDMA_PS_IB | RDMA_PS_IPOIB => return Err(Errno::EOPNOTSUPP),
-        _ => return Err(Errno::EINVAL),
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: `new` made the box, and nothing else frees it.
+        drop(unsafe { Box::<Public>::from_raw(self.key.as_ptr().cast()) });
     }
-    manager::with(|manager| {
-        let queue = manager.channel_or_new(channel)?;
-        let (key, id) = manager.create_id(queue, port_space == RDMA_PS_UDP);
-        (id.synchronous, id.public().id.context) = (channel.is_null(), context);
-        Ok(key.as_ptr())
-    })
-}
-
-pub(super) fn destroy(id: IdKey) -> Result {
-    manager::with(|manager| event::release(manager, id))?;
-    manager::when_acknowledged(id, |manager| manager.destroy_id(id))
-}
-
-pub(super) fn migrate(id: IdKey, channel: *mut rdma_event_channel) -> Result {
-    manager::with(|manager| event::release(manager, id))?;
-    manager::when_acknowledged(id, |manager| manager.migrate(id, channel))
-}
-
-pub(super) fn set_option(id: IdKey, level: c_int, name: c_int, value: &[u8]) -> Result {
-    use super::abi::{RDMA_OPTION_IB as IB, RDMA_OPTION_ID as ID};
-    manager::with(|manager| {
-        let id = manager.id(id)?;
-        match (level, name, value) {
-            (ID, RDMA_OPTION_ID_TOS, &[tos]) => id.options.tos = tos,
-            // A port is free as soon as its id is destroyed.
-            (ID, RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) => {}
-            (ID, RDMA_OPTION_ID_AFONLY, [_, _, _, _]) => {
-                id.require(Phase::Idle)?.options.v6_only = value != [0; 4]
-            }
-            (ID, RDMA_OPTION_ID_ACK_TIMEOUT, &[timeout @ ..32]) => {
-                id.options.ack_timeout = Some(timeout)
-            }
-            (ID, RDMA_OPTION_ID_TOS..=RDMA_OPTION_ID_ACK_TIMEOUT, _) => return Err(Errno::EINVAL),
-            (IB, ..) => return Err(Errno::EOPNOTSUPP),
-            _ => return Err(Errno::ENOSYS),
-        }
-        Ok(())
-    })
 }

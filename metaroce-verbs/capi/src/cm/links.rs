@@ -3,13 +3,17 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::IpAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use metaroce_verbs::{Context, Endpoint, Plane, Wiring};
 
-use super::id::IdKey;
+use super::key::IdKey;
 use super::protocol::{Allowance, Body, Key, Message, Notice, Offer, Session};
 use super::sockets::{Arrival, Path, Sockets};
+
+/// How long the news that the peer has closed is held back. Through a NIC's connection manager it
+/// takes far longer than the last acks, and programs count on polling those completions first.
+const CLOSE_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 struct Link {
@@ -22,6 +26,14 @@ struct Link {
     refused: Vec<Path>,
     /// A session outlasts its id, to finish saying goodbye.
     owner: Option<IdKey>,
+    /// When to tell the id that the peer has closed.
+    tell_closed: Option<Instant>,
+}
+
+impl Link {
+    fn deadline(&self) -> Instant {
+        self.tell_closed.map_or(self.session.deadline(), |at| at.min(self.session.deadline()))
+    }
 }
 
 #[derive(Debug)]
@@ -64,7 +76,14 @@ impl Links {
         let unproven = paths.split_off(1);
         self.links.insert(
             key,
-            Link { session, paths, unproven, refused: Vec::new(), owner: Some(owner) },
+            Link {
+                session,
+                paths,
+                unproven,
+                refused: Vec::new(),
+                owner: Some(owner),
+                tell_closed: None,
+            },
         );
         self.act(key, |_, _| ());
     }
@@ -99,7 +118,7 @@ impl Links {
         if let Some(body) = link.session.transmit(now) {
             self.sockets.send(&link.paths, &Message { from: key, body });
         }
-        let deadline = link.session.deadline();
+        let deadline = link.deadline();
         self.due = Some(self.due.map_or(deadline, |due| due.min(deadline)));
         Some(outcome)
     }
@@ -147,13 +166,21 @@ impl Links {
             Body::Wait if link.session.is_requesting() => Some(vec![path]),
             _ => None,
         };
+        let closes = body == Body::Close && link.session.is_established();
         self.links.entry(key).and_modify(|link| {
             link.refused.clear();
+            if closes {
+                link.tell_closed = Some(Instant::now() + CLOSE_DELAY);
+            }
             if let Some(paths) = paths {
                 link.paths = paths;
             }
         });
-        self.step(key, |session, now| session.receive(now, body));
+        if closes {
+            self.act(key, |session, now| session.receive(now, body));
+        } else {
+            self.step(key, |session, now| session.receive(now, body));
+        }
     }
 
     fn refused(&mut self, key: Key, path: Path) {
@@ -172,8 +199,12 @@ impl Links {
     pub(super) fn tick(&mut self) {
         let now = Instant::now();
         if self.due.take_if(|due| *due <= now).is_some() {
+            for link in self.links.values_mut() {
+                let due = link.tell_closed.take_if(|at| *at <= now).and(link.owner);
+                self.notices.extend(due.map(|owner| (owner, Notice::Disconnected)));
+            }
             self.links.retain(|_, link| !link.session.is_forgotten(now));
-            let deadlines = self.links.iter().map(|(&key, link)| (key, link.session.deadline()));
+            let deadlines = self.links.iter().map(|(&key, link)| (key, link.deadline()));
             self.due = deadlines.clone().map(|(_, at)| at).filter(|&at| at > now).min();
             for (key, _) in deadlines.filter(|&(_, at)| at <= now).collect::<Vec<_>>() {
                 self.step(key, Session::expire);

@@ -1,23 +1,23 @@
-//! The state of a process's connection manager, and the thread that answers peers meanwhile.
+//! The state of a process's connection manager: its ids, their channels and their sessions.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicPtr, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use nix::errno::Errno;
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-use super::Result;
-use super::channel::{Channel, ChannelKey, News};
+use super::channel::{Channel, News};
 use super::device::Device;
-use super::event::Lent;
-use super::id::{Id, IdKey};
+use super::errno::{Result, errno};
+use super::id::{Id, Phase};
+use super::key::{ChannelKey, IdKey};
+use super::lent::Lent;
 use super::links::Links;
-use super::sockets::Sockets;
-use crate::process::{generation, without_signals};
+use super::protocol::{Body, Key, Offer, Reason, Session};
+use super::sockets::{Arrival, Path, Sockets};
 
 /// What `epoll` says for the links' sockets and the timer. For an id's sockets it says its key.
 const OWN: u64 = 0;
@@ -33,63 +33,14 @@ pub(super) struct Manager {
     pub(super) retired: Option<ChannelKey>,
     /// The events that the application has yet to acknowledge, by address.
     pub(super) lent: HashMap<usize, Lent>,
-    epoll: Arc<Epoll>,
+    /// Says which source needs [`attend`](Self::attend).
+    pub(super) epoll: Arc<Epoll>,
     timer: TimerFd,
     armed: Option<Instant>,
 }
 
-struct Process {
-    generation: u32,
-    manager: OnceLock<Result<Mutex<Manager>>>,
-    acknowledged: Condvar,
-}
-
-/// A forked child has no thread and may have copied a held lock, so it starts afresh.
-fn process() -> &'static Process {
-    static CURRENT: AtomicPtr<Process> = AtomicPtr::new(std::ptr::null_mut());
-    loop {
-        let current = CURRENT.load(Ordering::Acquire);
-        // SAFETY: it is null or comes from a box that is never freed.
-        match unsafe { current.as_ref() } {
-            Some(process) if process.generation == generation() => return process,
-            _ => {}
-        }
-        let fresh = Process {
-            generation: generation(),
-            manager: OnceLock::new(),
-            acknowledged: Condvar::new(),
-        };
-        let fresh = Box::into_raw(Box::new(fresh));
-        let _ = CURRENT.compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire);
-    }
-}
-
-fn lock() -> Result<MutexGuard<'static, Manager>> {
-    let manager = process().manager.get_or_init(|| Manager::start().map(Mutex::new));
-    Ok(manager.as_ref().map_err(|errno| *errno)?.lock().unwrap_or_else(PoisonError::into_inner))
-}
-
-/// Calls the manager, which the first call starts.
-pub(super) fn with<R>(call: impl FnOnce(&mut Manager) -> Result<R>) -> Result<R> {
-    lock()?.run(call)
-}
-
-/// Like [`with`], once every event of `id` has been acknowledged.
-pub(super) fn when_acknowledged<R>(
-    id: IdKey,
-    call: impl FnOnce(&mut Manager) -> Result<R>,
-) -> Result<R> {
-    let owed = |manager: &mut Manager| manager.lent.values().any(|event| event.owner == id);
-    let waited = process().acknowledged.wait_while(lock()?, owed);
-    waited.unwrap_or_else(PoisonError::into_inner).run(call)
-}
-
-pub(super) fn errno(error: io::Error) -> Errno {
-    Errno::try_from(error).unwrap_or(Errno::EIO)
-}
-
 impl Manager {
-    fn start() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         let device = Device::open()?;
         let manager = Self {
             links: Links::open(&device.running).map_err(errno)?,
@@ -106,14 +57,11 @@ impl Manager {
         let ring = EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLET, OWN);
         manager.epoll.add(&manager.timer, ring)?;
         manager.watch(&manager.links.sockets, None)?;
-        let epoll = Arc::clone(&manager.epoll);
-        let thread = thread::Builder::new().name("metaroce-cm".into());
-        without_signals(|| thread.spawn(move || serve(&epoll))).map_err(errno)?;
         Ok(manager)
     }
 
     /// Makes a call, and then passes on its news and sets the timer.
-    fn run<R>(&mut self, call: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+    pub(super) fn run<R>(&mut self, call: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
         let outcome = call(self);
         for (id, notice) in std::mem::take(&mut self.links.notices) {
             self.post(id, News::Notice(notice));
@@ -130,11 +78,73 @@ impl Manager {
         self.ids.get_mut(&id).ok_or(Errno::EINVAL)
     }
 
-    /// Takes an event back from the application.
-    pub(super) fn acknowledge(&mut self, event: usize) -> Result<()> {
-        self.lent.remove(&event).ok_or(Errno::EINVAL)?;
-        process().acknowledged.notify_all();
+    pub(super) fn create_id(&mut self, channel: ChannelKey, datagram: bool) -> &mut Id {
+        let id = Id::new(channel, datagram, self.device.mtu);
+        self.ids.entry(id.key).or_insert(id)
+    }
+
+    /// Shows the application what is known of an id's addresses.
+    pub(super) fn publish(&mut self, id: IdKey) -> Result {
+        self.ids.get_mut(&id).ok_or(Errno::EINVAL)?.publish(&self.device);
         Ok(())
+    }
+
+    pub(super) fn create_channel(&mut self) -> Result<ChannelKey> {
+        let channel = Channel::new()?;
+        Ok(self.channels.entry(channel.key()).or_insert(channel).key())
+    }
+
+    /// Queues news for `id`, unless it or its channel has been destroyed.
+    pub(super) fn post(&self, id: IdKey, news: News) {
+        if let Some(channel) = self.channel_of(id) {
+            channel.mailbox.push((id, news));
+        }
+    }
+
+    pub(super) fn channel_of(&self, id: IdKey) -> Option<&Channel> {
+        self.channels.get(&self.ids.get(&id)?.channel).map(Box::as_ref)
+    }
+
+    /// Calls the session of an id, unless that is over and forgotten.
+    pub(super) fn tell(
+        &mut self,
+        key: IdKey,
+        phase: Phase,
+        call: impl FnOnce(&mut Session, Instant),
+    ) -> Result {
+        let id = self.id(key)?;
+        let session = id.session.ok_or(Errno::EINVAL)?;
+        id.phase = phase;
+        // As for the queue pair, a timeout of zero means never.
+        if id.options.ack_timeout == Some(0) {
+            self.links.tell(session, |session, _| session.wait_for_ever());
+        }
+        self.links.tell(session, call);
+        Ok(())
+    }
+
+    /// Confirms the peer's reply.
+    pub(super) fn establish(&mut self, key: IdKey) -> Result {
+        self.id(key)?.require(Phase::Responded)?;
+        self.tell(key, Phase::Connected, |session, now| session.accept(now, None))
+    }
+
+    pub(super) fn reject(&mut self, key: IdKey, private_data: &[u8]) -> Result {
+        if !matches!(self.id(key)?.phase, Phase::Requested | Phase::Responded) {
+            return Err(Errno::EINVAL);
+        }
+        self.tell(key, Phase::Finished, |session, now| session.close(now, private_data))
+    }
+
+    /// Takes an event back from the application.
+    pub(super) fn acknowledge(&mut self, event: usize) -> Result {
+        self.lent.remove(&event).map(drop).ok_or(Errno::EINVAL)
+    }
+
+    /// Acknowledges the event that a synchronous id holds from its last call.
+    pub(super) fn release(&mut self, id: IdKey) -> Result {
+        let event = std::mem::take(&mut self.id(id)?.public().id.event);
+        if event.is_null() { Ok(()) } else { self.acknowledge(event.addr()) }
     }
 
     pub(super) fn watch(&self, sockets: &Sockets, owner: Option<IdKey>) -> Result<()> {
@@ -149,7 +159,7 @@ impl Manager {
         }
     }
 
-    fn attend(&mut self, source: u64) {
+    pub(super) fn attend(&mut self, source: u64) {
         if source == OWN {
             for (path, arrival) in self.links.sockets.receive() {
                 self.arrived(None, path, arrival);
@@ -163,21 +173,48 @@ impl Manager {
             }
         }
     }
-}
 
-fn serve(epoll: &Epoll) {
-    let mut ready = [EpollEvent::empty(); 16];
-    loop {
-        let count = match epoll.wait(&mut ready, EpollTimeout::NONE) {
-            Err(Errno::EINTR) => continue,
-            Err(_) => return,
-            Ok(count) => count,
-        };
-        for event in &ready[..count] {
-            let _ = with(|manager| {
-                manager.attend(event.data());
-                Ok(())
-            });
+    /// Handles what has come to the port of the id `to`, or to the links' own.
+    fn arrived(&mut self, to: Option<IdKey>, path: Path, arrival: Arrival) {
+        let Some((session, offer)) = self.links.deliver(path, arrival) else { return };
+        match to.and_then(|key| Some((key, self.ids.get(&key)?))) {
+            Some((listener, &Id { phase: Phase::Listening { backlog }, datagram, local, .. }))
+                if datagram == offer.datagram && self.may_reach(local, path) =>
+            {
+                // Beyond the backlog a request is dropped, and its sender repeats it.
+                let queue = self.channel_of(listener);
+                if queue.is_some_and(|queue| queue.requests_to(listener).len() < backlog) {
+                    self.admit(listener, session, path, offer);
+                }
+            }
+            _ => {
+                let body = Body::Reject(Reason::NO_LISTENER, Vec::new());
+                self.links.turn_away(path, session, body);
+            }
         }
+    }
+
+    /// A port on a loopback address is for this host only, even where a plane stands for that.
+    fn may_reach(&self, bound: Option<SocketAddr>, path: Path) -> bool {
+        let is_local = |addr: std::net::IpAddr| addr.to_canonical().is_loopback();
+        !bound.is_some_and(|bound| is_local(bound.ip()))
+            || is_local(path.peer.ip())
+            || self.device.addresses().contains(&path.peer.ip())
+    }
+
+    fn admit(&mut self, listener: IdKey, session: Key, path: Path, offer: Offer) {
+        let Id { channel, options, local, .. } = self.ids[&listener];
+        let port = local.map_or(0, |bound| bound.port());
+        let local = SocketAddr::new(self.device.planes()[path.plane].addr, port);
+        let mtu = self.device.mtu_for(&offer.endpoint).min(offer.mtu);
+        let id = self.create_id(channel, offer.datagram);
+        let key = id.key;
+        (id.phase, id.options, id.session) = (Phase::Requested, options, Some(session));
+        (id.local, id.remote) = (Some(local), Some(SocketAddr::new(path.peer.ip(), offer.port)));
+        (id.plane, id.mtu, id.peer) = (Some(path.plane), mtu, Some(offer.clone()));
+        // These hold until `rdma_accept`, for a program that moves its own queue pair first.
+        id.params = offer.params.mirrored();
+        self.links.start(session, key, Session::passive(Instant::now()), path, Some(&offer));
+        self.post(key, News::Request { listener });
     }
 }

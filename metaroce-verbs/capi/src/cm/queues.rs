@@ -6,20 +6,23 @@ use std::ptr;
 
 use nix::errno::Errno;
 
-use super::Result;
 use super::abi::rdma_cm_id;
-use super::device::made;
-use super::id::IdKey;
-use super::manager;
+use super::errno::{Result, made};
+use super::key::IdKey;
+use super::service;
+use super::transition::move_qp;
 use crate::abi::*;
-use crate::cq::{ibv_create_comp_channel, ibv_create_cq, ibv_destroy_comp_channel, ibv_destroy_cq};
-use crate::qp::{create_qp_ex, ibv_create_qp, ibv_destroy_qp};
-use crate::srq::{ibv_create_srq, ibv_destroy_srq};
+use crate::entry::cq::{
+    ibv_create_comp_channel, ibv_create_cq, ibv_destroy_comp_channel, ibv_destroy_cq,
+};
+use crate::entry::qp::{
+    create_qp_ex, ibv_create_qp, ibv_create_srq, ibv_destroy_qp, ibv_destroy_srq, ibv_query_srq,
+};
 
 /// The id's C structure. Queues are made and destroyed without the manager's lock, since that may
 /// wait for another thread to acknowledge events.
 unsafe fn public<'a>(id: IdKey) -> Result<&'a mut rdma_cm_id> {
-    manager::with(|manager| manager.id(id).map(drop))?;
+    service::with(|manager| manager.id(id).map(drop))?;
     // SAFETY: it is one of ours, and no other thread changes it.
     Ok(unsafe { &mut *id.as_ptr() })
 }
@@ -43,7 +46,7 @@ impl rdma_cm_id {
         if !attr.srq.is_null() {
             let mut srq = ibv_srq_attr::default();
             // SAFETY: the queue is alive.
-            unsafe { crate::srq::ibv_query_srq(attr.srq, &mut srq) }.into_result()?;
+            unsafe { ibv_query_srq(attr.srq, &mut srq) }.into_result()?;
             receives = srq.max_wr;
         }
         for (wanted, depth, cq, channel) in [
@@ -103,7 +106,7 @@ unsafe fn attach_qp(
         let states = if datagram { &states[..] } else { &states[..1] };
         let outcome = id.supply(&mut *attr).and_then(|()| {
             id.qp = made(make(pd))?;
-            manager::with(|manager| manager.id(key)?.move_qp(states))
+            service::with(|manager| move_qp(manager.id(key)?, states))
         });
         let id = public(key)?;
         if outcome.is_ok() {
@@ -140,7 +143,7 @@ pub(super) unsafe fn destroy_qp(id: IdKey) -> Result {
     // SAFETY: the id is the caller's.
     unsafe {
         // Under the lock, since a thread that fetches an event may be changing its state.
-        let mut qp = manager::with(|manager| Ok(take(&mut manager.id(id)?.public().id.qp)))?;
+        let mut qp = service::with(|manager| Ok(take(&mut manager.id(id)?.public().id.qp)))?;
         destroy(&mut qp, |qp| ibv_destroy_qp(qp));
         public(id)?.destroy_qp();
     }

@@ -1,29 +1,43 @@
 //! Which planes an address means.
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
 use metaroce_verbs::Plane;
 use nix::errno::Errno;
 
-/// Whether an id that is bound to `bound` is bound on `plane`.
-pub(super) fn covers(bound: IpAddr, v6_only: bool, plane: &Plane) -> bool {
-    match bound.to_canonical() {
+/// The address that stands for `addr`. Where no plane is a loopback address, the first plane of
+/// the same family stands for all of those.
+fn stand_in(planes: &[Plane], addr: IpAddr) -> IpAddr {
+    let addr = addr.to_canonical();
+    let mut alike =
+        planes.iter().map(|plane| plane.addr).filter(|ours| ours.is_ipv4() == addr.is_ipv4());
+    let is_absent = addr.is_loopback() && !alike.clone().any(|ours| ours.is_loopback());
+    alike.next().filter(|_| is_absent).unwrap_or(addr)
+}
+
+/// Whether an id that is bound to `bound` is bound on `plane`, which is one of `planes`.
+pub(super) fn covers(planes: &[Plane], bound: IpAddr, v6_only: bool, plane: &Plane) -> bool {
+    match stand_in(planes, bound) {
         addr if !addr.is_unspecified() => addr == plane.addr,
         IpAddr::V4(_) => plane.addr.is_ipv4(),
         IpAddr::V6(_) => plane.addr.is_ipv6() || !v6_only,
     }
 }
 
-/// Why no plane has `addr`.
-pub(super) fn not_a_plane(addr: IpAddr) -> Errno {
-    let is_local = addr.is_unspecified() || Plane::from_addr(addr).is_ok();
-    if is_local { Errno::ENODEV } else { Errno::EADDRNOTAVAIL }
+/// Why `addr`, which no plane has, cannot be bound. Wildcards, 127.0.0.1 and ::1 always can,
+/// as with the kernel: programs bind them to probe, or for each family in turn.
+pub(super) fn refusal_to_bind(addr: IpAddr) -> Option<Errno> {
+    let addr = addr.to_canonical();
+    let errno =
+        || if Plane::from_addr(addr).is_ok() { Errno::ENODEV } else { Errno::EADDRNOTAVAIL };
+    let is_localhost = addr == Ipv4Addr::LOCALHOST || addr == Ipv6Addr::LOCALHOST;
+    (!addr.is_unspecified() && !is_localhost).then(errno)
 }
 
 /// The address to send to for `addr`. A wildcard means this host, and so does a loopback address
 /// where we have no such plane; both stand for our first plane.
 pub(super) fn destination(planes: &[Plane], addr: IpAddr) -> IpAddr {
-    let addr = addr.to_canonical();
+    let addr = stand_in(planes, addr);
     let alike = |plane: &Plane| plane.addr.is_loopback() && plane.addr.is_ipv4() == addr.is_ipv4();
     let is_this_host = addr.is_unspecified() || addr.is_loopback() && !planes.iter().any(alike);
     if is_this_host { planes[0].addr } else { addr }

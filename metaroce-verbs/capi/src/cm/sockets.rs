@@ -41,6 +41,7 @@ pub(super) struct Sockets {
 
 impl Sockets {
     /// Binds `port`, or any one port if it is zero, on those of `planes` that are `wanted`.
+    /// If none is, nothing is bound and nothing arrives.
     pub(super) fn bind(
         planes: &[Plane],
         wanted: impl Fn(&Plane) -> bool,
@@ -53,7 +54,7 @@ impl Sockets {
                 sockets.port = socket.local_addr()?.port();
                 sockets.bound.push((index, plane.clone(), socket));
             }
-            if sockets.bound.is_empty() { Err(Errno::ENODEV.into()) } else { Ok(sockets) }
+            io::Result::Ok(sockets)
         };
         let busy = |error: &io::Error| port == 0 && error.kind() == ErrorKind::AddrInUse;
         let settled = (0..PORT_TRIES).map(|_| attempt()).find(|got| !got.as_ref().is_err_and(busy));

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Body, Offer, Reason};
+use super::message::{Body, Offer, Reason};
 
 const FIRST_INTERVAL: Duration = Duration::from_millis(20);
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -49,6 +49,8 @@ pub(crate) struct Session {
     expiry: Instant,
     next_send: Instant,
     interval: Duration,
+    /// Whether silence alone never ends the connection.
+    waits_for_ever: bool,
 }
 
 impl Session {
@@ -67,11 +69,20 @@ impl Session {
             State::AwaitingReply | State::Deciding | State::Established => (PATIENCE, HEARTBEAT),
             _ => (PATIENCE, FIRST_INTERVAL),
         };
-        Self { state, expiry: now + life, next_send: now, interval }
+        Self { state, expiry: now + life, next_send: now, interval, waits_for_ever: false }
     }
 
     fn enter(&mut self, now: Instant, state: State) {
-        *self = Self::new(now, state);
+        *self = Self { waits_for_ever: self.waits_for_ever, ..Self::new(now, state) };
+    }
+
+    /// Lets the peer be silent for any time once the connection is established.
+    pub(crate) fn wait_for_ever(&mut self) {
+        self.waits_for_ever = true;
+    }
+
+    pub(crate) fn is_established(&self) -> bool {
+        matches!(self.state, State::Established)
     }
 
     pub(crate) fn is_requesting(&self) -> bool {
@@ -159,6 +170,9 @@ impl Session {
 
     /// Gives up on a peer that has been silent for too long.
     pub(crate) fn expire(&mut self, now: Instant) -> Vec<Notice> {
+        if self.waits_for_ever && self.is_established() {
+            self.expiry = now + PATIENCE;
+        }
         if now < self.expiry { Vec::new() } else { self.end(now, Notice::Unreachable) }
     }
 

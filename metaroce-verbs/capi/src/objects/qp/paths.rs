@@ -1,0 +1,102 @@
+//! From address vectors to port pairs (10.8).
+
+use std::net::{IpAddr, SocketAddr};
+
+use metaroce_verbs::limits::MAX_PORTS;
+use metaroce_verbs::{self as verbs, PortPair, QpNum};
+
+use crate::abi::ibv_ah_attr;
+use crate::error::{Result, require};
+use crate::log::tell_user;
+use crate::objects::codes::destination;
+use crate::objects::device::Device;
+
+/// The address vectors that a queue pair has been given.
+#[derive(Clone, Default)]
+pub(super) struct Paths {
+    /// Our plane, and the peer's address.
+    listed: Vec<(u8, IpAddr)>,
+    /// The pools: each of these planes reaches each of those addresses.
+    sources: Vec<u8>,
+    destinations: Vec<IpAddr>,
+}
+
+/// The ways to a peer.
+pub(super) struct Ways {
+    pub pairs: Vec<PortPair>,
+    /// Whether it has answered as only this library does.
+    pub is_ours: bool,
+}
+
+fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}
+
+impl Paths {
+    pub(super) fn append(&mut self, device: &Device, attr: &ibv_ah_attr) -> Result<()> {
+        let (global, grh) = (attr.is_global != 0, &attr.grh);
+        if global && (attr.port_num, grh.sgid_index) == (u8::MAX, u8::MAX) {
+            add(&mut self.destinations, destination(grh.dgid)?);
+        } else if global && grh.dgid == [u8::MAX; 16] {
+            add(&mut self.sources, device.plane(attr.port_num, grh.sgid_index)?);
+        } else {
+            add(&mut self.listed, device.route(attr)?);
+        }
+        require!(
+            self.listed.is_empty() || self.sources.is_empty() && self.destinations.is_empty(),
+            "`ah_attr` mixes GID pairs with GID pools"
+        );
+        let mut remote = self.destinations.clone();
+        self.listed.iter().for_each(|&(_, addr)| add(&mut remote, addr));
+        require!(remote.len() <= MAX_PORTS, "`ah_attr` adds a `dgid` beyond the {MAX_PORTS}th");
+        Ok(())
+    }
+
+    /// The ways to the queue pair `peer`. A single pair of like planes stands for all of them.
+    pub(super) fn resolve(&self, device: &verbs::Context, peer: QpNum) -> Result<Ways> {
+        let pools = self
+            .destinations
+            .iter()
+            .flat_map(|&to| self.sources.iter().map(move |&from| (from, to)));
+        let named: Vec<_> = self.listed.iter().copied().chain(pools).collect();
+        require!(!named.is_empty(), "`attr_mask` lacks IBV_QP_AV, or a GID pool is empty");
+        let udp_port = device.config().addressing.port_of(peer);
+        let pair = |local, remote: usize, ip| PortPair {
+            local,
+            remote: remote as u8,
+            addr: SocketAddr::new(ip, udp_port),
+        };
+        // Without a route this fails at once, and names the setting.
+        device.path_mtu(&named.iter().map(|&(from, to)| pair(from, 0, to)).collect::<Vec<_>>())?;
+        let (from, to) = named[0];
+        let mut planes = device.planes_of(from, SocketAddr::new(to, udp_port)).unwrap_or_else(|| {
+            let ours = &device.config().planes[usize::from(from)];
+            tell_user(format_args!(
+                "no device at {to} port {udp_port} answers plane {ours}; check METAROCE_PLANES at both ends"
+            ));
+            Vec::new()
+        });
+        let is_ours = !planes.is_empty();
+        if self.listed.len() == 1 && planes.get(usize::from(from)) == Some(&to) {
+            let like = device.config().planes.iter().zip(planes).enumerate();
+            let usable = like.filter(|(_, (ours, theirs))| {
+                ours.addr.is_ipv4() == theirs.is_ipv4()
+                    && ours.addr.is_loopback() == theirs.is_loopback()
+                    && (!theirs.is_loopback() || to.is_loopback())
+            });
+            let pairs: Vec<_> =
+                usable.map(|(plane, (_, ip))| pair(plane as u8, plane, ip)).collect();
+            if !pairs.is_empty() {
+                return Ok(Ways { pairs, is_ours });
+            }
+            planes = Vec::new();
+        }
+        // A peer that does not list its planes is taken to number them as they were named.
+        named.iter().for_each(|&(_, to)| add(&mut planes, to));
+        let number = |to| planes.iter().position(|&plane| plane == to).unwrap_or_default();
+        let pairs = named.iter().map(|&(from, to)| pair(from, number(to), to)).collect();
+        Ok(Ways { pairs, is_ours })
+    }
+}
