@@ -56,6 +56,7 @@ mod lease;
 pub mod limits;
 pub mod monitor;
 mod mr;
+mod mw;
 mod pd;
 mod qp;
 mod srq;
@@ -68,9 +69,9 @@ pub use metaroce::device::{
 };
 pub use metaroce::profile::{self, Profile, Profiles};
 pub use metaroce::proto::{
-    Access, Addressing, Ah, CqId, Error as VerbError, Event, Grh, Inline, Memory, PortPair,
-    PostError, Psn, QpState, RecvWr, RemoteAddr, RtrAttr, RtsAttr, SendFlags, SendWr, SgIter,
-    SgList, Sge, UdTarget, Wc, WcOpcode, WcStatus, Wiring, WrOpcode,
+    Access, Addressing, Ah, CqId, Error as VerbError, Event, Grh, Inline, Memory, MwBind, MwType,
+    PortPair, PostError, Psn, QpState, RecvWr, RemoteAddr, RtrAttr, RtsAttr, SendFlags, SendWr,
+    SgIter, SgList, Sge, UdTarget, Wc, WcOpcode, WcStatus, Wiring, WrOpcode,
 };
 #[doc(hidden)] // For the C library.
 pub use metaroce::wire::is_unicast;
@@ -87,6 +88,7 @@ pub use self::endpoint::Endpoint;
 pub use self::error::{Error, Result};
 pub use self::lease::{Lease, SharedLease};
 pub use self::mr::Mr;
+pub use self::mw::Mw;
 pub use self::pd::Pd;
 pub use self::qp::{Qp, QpCap, QpInitAttr};
 pub use self::srq::Srq;
@@ -94,5 +96,5 @@ pub use self::ud::UdQp;
 
 const _: () = {
     const fn shareable<T: Send + Sync>() {}
-    shareable::<(Context, Pd, Cq, Mr, Qp, UdQp, Srq, Connection, Listener, Request, Error)>();
+    shareable::<(Context, Pd, Cq, Mr, Mw, Qp, UdQp, Srq, Connection, Listener, Request, Error)>();
 };

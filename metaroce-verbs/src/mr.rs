@@ -89,12 +89,20 @@ impl Mr {
     /// Part of the region as a local operand. A request whose part lies outside the region
     /// completes with [`LocProtErr`](crate::WcStatus::LocProtErr).
     pub fn sge(&self, range: impl RangeBounds<usize>) -> Sge {
+        let (addr, length) = self.part(range);
+        Sge::Region { lkey: self.key, addr, length }
+    }
+
+    /// The address and the length of `range`.
+    pub(crate) fn part(&self, range: impl RangeBounds<usize>) -> (u64, usize) {
         let range = self.resolve(range);
-        Sge::Region {
-            lkey: self.key,
-            addr: self.addr.saturating_add(range.start as u64),
-            length: span(&range),
-        }
+        (self.addr.saturating_add(range.start as u64), span(&range))
+    }
+
+    /// Whether any window is bound to it.
+    #[doc(hidden)] // For the C library.
+    pub fn has_windows(&self) -> bool {
+        self.context.device.with(|engine, _| engine.has_windows(self.key))
     }
 
     /// Copies bytes out, from `offset` on. A write that is under way may show in part.

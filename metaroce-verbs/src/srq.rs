@@ -51,6 +51,12 @@ impl Srq {
         &self.0.context
     }
 
+    /// Gives it room for `max_wr` receives, if it holds no more than that.
+    #[doc(alias = "ibv_modify_srq")]
+    pub fn resize(&self, max_wr: usize) -> Result<()> {
+        Ok(self.0.context.device.with(|engine, _| engine.resize_srq(self.0.id, max_wr))?)
+    }
+
     /// How many receives are in the pool.
     #[doc(hidden)]
     pub fn available(&self) -> usize {

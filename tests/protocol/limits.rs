@@ -126,12 +126,15 @@ fn forty_thousand_connections_each_carry_a_message_and_stay_alive() {
 }
 
 #[test]
-fn an_address_has_128_devices_which_their_queue_pair_numbers_tell_apart() {
+fn an_address_has_1152_devices_which_their_queue_pair_numbers_tell_apart() {
     let addressing = Addressing::default();
-    assert_eq!(addressing.ports().len(), 128);
-    for port in addressing.ports() {
+    assert_eq!(addressing.ports().len(), 1152);
+    for (place, port) in addressing.ports().enumerate() {
         let numbers = addressing.qp_numbers(port);
-        assert!(numbers.len() >= MAX_QPS && numbers.end < 1 << 24, "{numbers:?}");
+        assert!(
+            numbers.len() >= if place < 128 { MAX_QPS } else { 64 } && numbers.end < 1 << 24,
+            "{numbers:?}"
+        );
         let ends = [numbers.start, numbers.end - 1];
         assert_eq!(ends.map(|number| addressing.port_of(QpNum(number))), [port; 2]);
     }

@@ -43,8 +43,9 @@ impl Qp {
         self.start(Access::all(), attr)
     }
 
-    /// Goes to RTS from INIT, or from RESET with `access`.
-    pub(crate) fn start(&self, access: Access, attr: RtrAttr) -> Result<()> {
+    /// Goes to RTS from INIT, or from RESET with `access`. The peer is one of ours.
+    pub(crate) fn start(&self, access: Access, mut attr: RtrAttr) -> Result<()> {
+        attr.peer_declares_padding = true;
         if self.state() == QpState::Reset {
             self.modify_to_init(access)?;
         }

@@ -82,6 +82,10 @@ pub enum WcOpcode {
     RecvRdmaWithImm,
     /// A receive, which a read with immediate consumed (10.7).
     RecvReadWithImm,
+    /// The bind of a memory window.
+    BindMw,
+    /// A local invalidation.
+    LocalInv,
 }
 
 impl WcOpcode {
@@ -99,6 +103,8 @@ impl From<WrOpcode> for WcOpcode {
             WrOpcode::RdmaRead(_) | WrOpcode::RdmaReadWithImm(..) => Self::RdmaRead,
             WrOpcode::AtomicFetchAndAdd { .. } => Self::FetchAdd,
             WrOpcode::AtomicCmpAndSwp { .. } => Self::CompSwap,
+            WrOpcode::BindMw(_) => Self::BindMw,
+            WrOpcode::LocalInv(_) => Self::LocalInv,
         }
     }
 }
@@ -149,6 +155,9 @@ pub enum WcStatus {
     /// The request took longer than the profile's `wqe_timeout`.
     #[error("the work request timed out")]
     RespTimeoutErr,
+    /// A bind or a local invalidation named a window, region, range or right that it may not.
+    #[error("the memory window cannot be bound or invalidated like that")]
+    MwBindErr,
 }
 
 impl From<NakCode> for WcStatus {

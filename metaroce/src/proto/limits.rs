@@ -12,6 +12,8 @@ pub const MAX_FLOWS: usize = crate::wire::Bits256::LEN;
 pub const MAX_QPS: usize = 65_000;
 /// Memory regions on a device. More would make some key too easy to guess.
 pub const MAX_REGIONS: usize = 1 << 20;
+/// Memory windows on a device, each of which takes 256 keys.
+pub const MAX_WINDOWS: usize = 1 << 16;
 /// Work requests on one send, receive or shared receive queue.
 pub const MAX_QUEUE_DEPTH: usize = 1 << 20;
 /// Entries in a completion queue.

@@ -40,7 +40,8 @@ pub use error::{Error, PostError};
 pub use event::Event;
 pub use io::{Arrival, Outlet, Payload, Route};
 pub use memory::{
-    Access, Inline, LengthOnly, Loan, Memory, OwnedMemory, PdId, RemoteAddr, SgIter, SgList, Sge,
+    Access, Inline, LengthOnly, Loan, Memory, MwBind, MwType, OwnedMemory, PdId, RemoteAddr,
+    SgIter, SgList, Sge,
 };
 #[doc(hidden)] // For the device and the verbs.
 pub use memory::{Discard, FrozenMemory, LocalCopy, SharedLoan};

@@ -1,6 +1,6 @@
 //! Work requests.
 
-use super::{RemoteAddr, SgList};
+use super::{MwBind, RemoteAddr, SgList};
 use crate::wire::Key;
 
 /// What a [`SendWr`] does.
@@ -37,12 +37,23 @@ pub enum WrOpcode {
         /// The new value.
         swap: u64,
     },
+    /// Binds a memory window of ours. It sends nothing, and takes effect before later requests start.
+    BindMw(MwBind),
+    /// Ends the access that this key of ours gives, as the peer's send with invalidate would.
+    LocalInv(Key),
 }
 
 impl WrOpcode {
     /// Whether the peer needs a receive for it, so that it takes a CSN.
     pub(crate) const fn consumes_receive(self) -> bool {
-        !matches!(self, Self::RdmaWrite(_) | Self::RdmaRead(_)) && !self.is_atomic()
+        !matches!(self, Self::RdmaWrite(_) | Self::RdmaRead(_))
+            && !self.is_atomic()
+            && !self.is_local()
+    }
+
+    /// Whether it concerns only our own device.
+    pub(crate) const fn is_local(self) -> bool {
+        matches!(self, Self::BindMw(_) | Self::LocalInv(_))
     }
 
     pub(crate) const fn is_atomic(self) -> bool {
@@ -152,6 +163,12 @@ impl SendWr {
         Self::new(wr_id, WrOpcode::AtomicCmpAndSwp { remote, compare, swap }, SgList::new())
     }
 
+    /// Ends the access that our own `rkey` gives: that of a window of type two, or of a region
+    /// with [`REMOTE_INVALIDATE`](super::Access::REMOTE_INVALIDATE).
+    pub fn local_inv(wr_id: u64, rkey: Key) -> Self {
+        Self::new(wr_id, WrOpcode::LocalInv(rkey), SgList::new())
+    }
+
     /// Replaces its flags, [`SendFlags::SIGNALED`] included.
     #[must_use]
     pub fn with_flags(self, send_flags: SendFlags) -> Self {
@@ -188,8 +205,8 @@ pub struct RecvWr {
     pub wr_id: u64,
     /// The room for a message: the buffers' lengths count, not their capacities.
     ///
-    /// A send that is one to three bytes too long, and a multiple of four, cannot be told from
-    /// a padded one, and is cut to fit (5.2.5).
+    /// A longer send fails. Only from a peer that may not declare its padding is one that is up to
+    /// three bytes too long, and a multiple of four, cut to fit (5.2.5).
     pub sg_list: SgList,
     /// On an unordered queue, complete only after all earlier messages (3.3.3).
     pub completion_fence: bool,

@@ -23,7 +23,7 @@ if [[ $WHERE == lab ]]; then
         [ \$((\$($sent) - before)) -gt 1000000 ]"
     # Loss reorders packets, and takes some of the last acks.
     for plane in p0 p1; do metaroce-lab fault $plane loss=3; done
-    for test in sizes leave vanish; do two $test with loss; done
+    for test in sizes leave vanish overlap; do two $test with loss; done
     for plane in p0 p1; do metaroce-lab fault $plane heal; done
     return
 fi
@@ -33,14 +33,17 @@ for test in refusals slots leftovers shared_limit events extended tags reported 
     late_faults newer_calls; do
     solo "one_process $test" "one_process $test"
 done
+for test in breakpoint absent; do meanwhile solo "processes $test" "processes $test"; done
 for test in forks preforked interrupted cancelled busy_exit; do solo "processes $test" "processes $test"; done
-for test in rising; do solo "placement $test" "placement $test"; done
+for test in whole_words rising long_send bad_key; do solo "placement $test" "placement $test"; done
+for test in first_type second_type built resize; do solo "windows $test" "windows $test"; done
 
 # alone NAME COMMAND: runs in a network namespace of its own, where nothing else has a port.
 alone() {
     export COMMAND=$2
     solo "$1" 'unshare -rn sh -c "ip link set lo up && $COMMAND"'
 }
+alone 'processes ranks' 'processes ranks'
 alone 'one_process narrow_route' \
     'ip route replace local 127.0.0.1 dev lo table local mtu 1500 && one_process narrow_route'
 alone 'the UDP port can be chosen' "METAROCE_UDP_PORT=4791 METAROCE_SHARE_ADDRESS=0 files own_port"

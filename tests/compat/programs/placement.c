@@ -1,9 +1,11 @@
 /* What a program that watches its memory or its completions may rely on: placement TEST */
 #include <stdatomic.h>
+#include <time.h>
 
 #include "pair.h"
 
-enum { ROUNDS = 3000 };
+/* The processor time that each case takes. How many writes fit in it depends on the machine. */
+enum { EFFORT = CLOCKS_PER_SEC / 4 };
 
 static atomic_int finished;
 static uint32_t offset, length;
@@ -23,7 +25,7 @@ static void write_watched(void (*fill)(int round), void *(*watch)(void *))
 	memset(b.bytes, 0, SIZE);
 	a.peer.addr = b.own.addr + offset, finished = 0;
 	CHECK(!pthread_create(&watcher, NULL, watch, NULL));
-	for (int round = 1; round <= ROUNDS; round++) {
+	for (clock_t end = clock() + EFFORT, round = 1; clock() < end; round++) {
 		fill(round);
 		CHECK(!post(&a, IBV_WR_RDMA_WRITE, length, IBV_SEND_SIGNALED));
 		expect(&a, IBV_WC_RDMA_WRITE);

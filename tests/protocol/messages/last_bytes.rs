@@ -49,7 +49,7 @@ fn waiting() -> (Net, End, End, RemoteAddr) {
     net.post_send(a, SendWr::write(0, b"x", first));
     net.post_send(a, SendWr::write_with_imm(1, b"0123456789", second, 7));
     assert_eq!((net.soon(a), net.soon(b)), (vec![], vec![]));
-    assert_eq!(net.read(b, second, 10), b"01........");
+    assert_eq!(net.read(b, second, 10), b"..........");
     (net, a, b, second)
 }
 

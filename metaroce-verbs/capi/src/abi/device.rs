@@ -67,6 +67,9 @@ layout! {
     struct ibv_mw_bind_info {
         mr: *mut ibv_mr, addr: u64, length: u64, mw_access_flags: u32,
     }
+    struct ibv_mw_bind {
+        wr_id: u64, send_flags: u32, bind_info: ibv_mw_bind_info,
+    }
     struct ibv_global_route {
         _align: [u64; 0], dgid: Gid, flow_label: u32, sgid_index: u8, hop_limit: u8,
         traffic_class: u8,

@@ -21,6 +21,9 @@ constants! {
         IBV_DEVICE_PORT_ACTIVE_EVENT = 1 << 10,
         IBV_DEVICE_SYS_IMAGE_GUID = 1 << 11,
         IBV_DEVICE_RC_RNR_NAK_GEN = 1 << 12,
+        IBV_DEVICE_SRQ_RESIZE = 1 << 13,
+        IBV_DEVICE_MEM_WINDOW = 1 << 17,
+        IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
     }
     u32 {
         IBV_EVENT_CQ_ERR = 0,
@@ -47,6 +50,8 @@ constants! {
         IBV_REREG_MR_CHANGE_PD = 1 << 1,
         IBV_REREG_MR_CHANGE_ACCESS = 1 << 2,
         IBV_REREG_MR_FLAGS_SUPPORTED = 7,
+        IBV_MW_TYPE_1 = 1,
+        IBV_MW_TYPE_2 = 2,
     }
     i32 {
         IBV_REREG_MR_ERR_CMD = -4,
@@ -57,6 +62,7 @@ constants! {
         IBV_WC_LOC_QP_OP_ERR = 2,
         IBV_WC_LOC_PROT_ERR = 4,
         IBV_WC_WR_FLUSH_ERR = 5,
+        IBV_WC_MW_BIND_ERR = 6,
         IBV_WC_BAD_RESP_ERR = 7,
         IBV_WC_LOC_ACCESS_ERR = 8,
         IBV_WC_REM_INV_REQ_ERR = 9,
@@ -73,6 +79,8 @@ constants! {
         IBV_WC_RDMA_READ = 2,
         IBV_WC_COMP_SWAP = 3,
         IBV_WC_FETCH_ADD = 4,
+        IBV_WC_BIND_MW = 5,
+        IBV_WC_LOCAL_INV = 6,
         IBV_WC_RECV = 128,
         IBV_WC_RECV_RDMA_WITH_IMM = 129,
         IBV_WC_DRIVER1 = 135,
@@ -84,6 +92,7 @@ constants! {
     u32 {
         IBV_CQ_INIT_ATTR_MASK_FLAGS = 1,
         IBV_CREATE_CQ_ATTR_SINGLE_THREADED = 1,
+        IBV_SRQ_MAX_WR = 1,
         IBV_SRQ_LIMIT = 1 << 1,
     }
     u32 {
@@ -134,6 +143,8 @@ constants! {
         IBV_WR_RDMA_READ = 4,
         IBV_WR_ATOMIC_CMP_AND_SWP = 5,
         IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
+        IBV_WR_LOCAL_INV = 7,
+        IBV_WR_BIND_MW = 8,
         IBV_WR_SEND_WITH_INV = 9,
         IBV_WR_DRIVER1 = 11,
     }

@@ -1,15 +1,15 @@
 //! `ibv_wr_*`: requests built a call at a time, and posted together.
 
-use metaroce_verbs::{Key, RemoteAddr, SgList, WrOpcode};
+use metaroce_verbs::{Key, MwType, RemoteAddr, SgList, WrOpcode};
 
-use super::post::{entries, inline, regions};
+use super::post::{bind, entries, inline, regions};
 use crate::abi::*;
 use crate::error::{Refusal, Result};
 use crate::export::{Status, callback, export};
 use crate::objects::ah::Ah;
 use crate::objects::handle::Object;
 use crate::objects::qp::{Qp, Request};
-use crate::pointer::inputs;
+use crate::pointer::{input, inputs};
 
 /// Runs one step on the open batch, and keeps its refusal for the end.
 ///
@@ -28,6 +28,23 @@ unsafe fn step(
         }
         Ok(())
     })
+}
+
+/// Adds the request that `make` makes of the `wr_id` and the flags that the program has set.
+///
+/// # Safety
+///
+/// As for [`step`].
+unsafe fn begin(qp: *mut ibv_qp_ex, make: impl FnOnce(u64, u32) -> Result<Request>) -> Result<()> {
+    // SAFETY: the caller's promise. `step` has checked `qp` before the closure runs.
+    unsafe {
+        step(qp.cast(), |this, requests| {
+            if requests.len() >= this.cap.max_send_wr as usize {
+                return Err(Refusal::new(libc::ENOMEM, "the batch is above `max_send_wr`"));
+            }
+            make((*qp).wr_id, (*qp).wr_flags).map(|request| requests.push(request))
+        })
+    }
 }
 
 /// Gives the newest request its data.
@@ -56,16 +73,8 @@ macro_rules! openers {
     ($($name:ident($($arg:ident: $type:ty),*) => $opcode:expr;)*) => {
         callback! {$(
             fn $name(qp: *mut ibv_qp_ex, $($arg: $type),*) -> () {
-                // SAFETY: the verbs contract. `step` has checked `qp` before the closure runs.
-                unsafe {
-                    step(qp.cast(), |this, requests| {
-                        if requests.len() >= this.cap.max_send_wr as usize {
-                            return Err(Refusal::new(libc::ENOMEM, "the batch is above `max_send_wr`"));
-                        }
-                        requests.push(Request::new((*qp).wr_id, $opcode, (*qp).wr_flags));
-                        Ok(())
-                    })
-                }
+                // SAFETY: the verbs contract.
+                unsafe { begin(qp, |wr_id, flags| Ok(Request::new(wr_id, $opcode, flags))) }
             }
         )*}
 
@@ -81,8 +90,7 @@ macro_rules! openers {
                 wr_set_inline_data_list: wr_set_inline_data_list as Op,
                 $($name: $name as Op,)*
                 wr_set_ud_addr: wr_set_ud_addr as Op,
-                wr_bind_mw: absent,
-                wr_local_inv: absent,
+                wr_bind_mw: wr_bind_mw as Op,
                 wr_send_tso: absent,
                 wr_set_xrc_srqn: absent,
                 wr_atomic_write: absent,
@@ -96,6 +104,7 @@ openers! {
     wr_send() => WrOpcode::Send;
     wr_send_imm(imm: u32) => WrOpcode::SendWithImm(u32::from_be(imm));
     wr_send_inv(rkey: u32) => WrOpcode::SendWithInv(Key(rkey));
+    wr_local_inv(rkey: u32) => WrOpcode::LocalInv(Key(rkey));
     wr_rdma_write(rkey: u32, addr: u64) => WrOpcode::RdmaWrite(at(rkey, addr));
     wr_rdma_write_imm(rkey: u32, addr: u64, imm: u32) =>
         WrOpcode::RdmaWriteWithImm(at(rkey, addr), u32::from_be(imm));
@@ -114,6 +123,11 @@ callback! {
             draft.refusal = None;
             Ok(())
         })
+    }
+
+    fn wr_bind_mw(qp: *mut ibv_qp_ex, mw: *mut ibv_mw, rkey: u32, info: *const ibv_mw_bind_info) -> () {
+        // SAFETY: the verbs contract.
+        unsafe { begin(qp, |wr_id, flags| bind((wr_id, flags), mw, (MwType::Two, rkey), input(info)?)) }
     }
 
     fn wr_unsupported(qp: *mut ibv_qp) -> () {

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use super::{cq, cq_ex, post, qp, query};
+use super::{cq, cq_ex, memory, post, qp, query};
 use crate::abi::*;
 use crate::export::{MinusOne, Plain, Status, export};
 use crate::objects::context::Context;
@@ -15,6 +15,9 @@ type List = [*mut ibv_device; 2];
 
 fn operations() -> verbs_context {
     let ops = ibv_context_ops {
+        alloc_mw: memory::alloc_mw as Op,
+        bind_mw: post::bind_mw as Op,
+        dealloc_mw: memory::dealloc_mw as Op,
         poll_cq: cq::poll_cq as Op,
         req_notify_cq: cq::req_notify_cq as Op,
         post_srq_recv: post::post_srq_recv as Op,

@@ -1,13 +1,14 @@
-//! Memory regions, and buffers to register.
+//! Memory regions and windows, and buffers to register.
 
 use std::alloc::Layout;
 use std::ffi::c_void;
 
 use crate::abi::*;
 use crate::error::{Refusal, Result, only_bits, require};
-use crate::export::{MinusOne, Status, export, report};
+use crate::export::{MinusOne, Status, callback, export, report};
 use crate::objects::handle::Object;
 use crate::objects::mr::{Mr, Registration};
+use crate::objects::mw::Mw;
 use crate::objects::pd::Pd;
 use crate::pointer::input;
 
@@ -33,6 +34,18 @@ unsafe fn create(
     // SAFETY: the caller's promise.
     unsafe { Mr::new(Registration { pd: Pd::share(pd)?, addr, length, iova, access }) }
         .map(Mr::publish)
+}
+
+callback! {
+    fn alloc_mw(pd: *mut ibv_pd, kind: u32) -> *mut ibv_mw {
+        // SAFETY: the verbs contract.
+        Ok(Mw::new(unsafe { Pd::share(pd) }?, kind)?.publish())
+    }
+
+    fn dealloc_mw(mw: *mut ibv_mw) -> Status {
+        // SAFETY: the verbs contract.
+        unsafe { Mw::release(mw) }
+    }
 }
 
 export! {

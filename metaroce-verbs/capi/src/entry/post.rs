@@ -1,15 +1,17 @@
 //! Posting lists of work requests.
 
-use metaroce_verbs::{Key, RemoteAddr, SgList, Sge, WrOpcode};
+use metaroce_verbs::{Key, MwType, RemoteAddr, SgList, Sge, WrOpcode};
 
 use crate::abi::*;
 use crate::error::{Refusal, Result, at_most, require};
 use crate::export::{Status, callback};
 use crate::objects::ah::Ah;
 use crate::objects::handle::Object;
+use crate::objects::mr::Mr;
+use crate::objects::mw::Mw;
 use crate::objects::qp::{Qp, Request};
 use crate::objects::srq::Srq;
-use crate::pointer::{inputs, output};
+use crate::pointer::{input, inputs, output};
 
 /// Posts each receive of a list. The first that is refused is stored in `bad`.
 ///
@@ -66,6 +68,7 @@ fn opcode(wr: &ibv_send_wr) -> Result<WrOpcode> {
         IBV_WR_SEND => WrOpcode::Send,
         IBV_WR_SEND_WITH_IMM => WrOpcode::SendWithImm(imm),
         IBV_WR_SEND_WITH_INV => WrOpcode::SendWithInv(Key(wr.imm_data)),
+        IBV_WR_LOCAL_INV => WrOpcode::LocalInv(Key(wr.imm_data)),
         IBV_WR_RDMA_WRITE => WrOpcode::RdmaWrite(rdma),
         IBV_WR_RDMA_WRITE_WITH_IMM => WrOpcode::RdmaWriteWithImm(rdma, imm),
         IBV_WR_RDMA_READ => WrOpcode::RdmaRead(rdma),
@@ -105,11 +108,40 @@ pub(super) unsafe fn inline(
     Ok(bytes.into())
 }
 
+/// The request that binds `mw` under the new key, which this shows in the program's structure.
+///
+/// # Safety
+///
+/// The verbs contract.
+pub(super) unsafe fn bind(
+    (wr_id, flags): (u64, u32),
+    mw: *mut ibv_mw,
+    (kind, rkey): (MwType, u32),
+    info: &ibv_mw_bind_info,
+) -> Result<Request> {
+    let mut request = Request::new(wr_id, WrOpcode::Send, flags);
+    // SAFETY: the caller's promise, by which no other thread uses the window meanwhile.
+    unsafe {
+        let (window, mr) = (Mw::from_c(mw)?, Mr::share_optional(info.mr)?);
+        window.bind(&mut request, (kind, rkey), mr.as_deref(), info);
+        (*mw).rkey = window.key_like(rkey);
+    }
+    Ok(request)
+}
+
 /// # Safety
 ///
 /// The verbs contract.
 unsafe fn request(qp: &Qp, wr: &ibv_send_wr) -> Result<Request> {
+    if wr.opcode == IBV_WR_BIND_MW && !qp.is_ud() {
+        let key = (MwType::Two, wr.mw_rkey);
+        // SAFETY: the caller's promise.
+        return unsafe { bind((wr.wr_id, wr.send_flags), wr.mw, key, &wr.bind_info) };
+    }
     let mut request = Request::new(wr.wr_id, opcode(wr)?, wr.send_flags);
+    if wr.opcode == IBV_WR_LOCAL_INV && !qp.is_ud() {
+        return Ok(request);
+    }
     // SAFETY: the caller's promise.
     let entries = unsafe { entries(wr.sg_list, wr.num_sge, qp.cap.max_send_sge) }?;
     // The flag means nothing on a request that fetches.
@@ -141,6 +173,20 @@ callback! {
             let posted = posted.and_then(|qp| qp.post_sends(list.map(|wr| request(&qp, wr)), false));
             posted.map_err(|(count, refusal)| {
                 let _ = output(bad, (0..count).fold(first, |wr, _| (*wr).next));
+                refusal
+            })
+        }
+    }
+
+    fn bind_mw(qp: *mut ibv_qp, mw: *mut ibv_mw, asked: *const ibv_mw_bind) -> Status {
+        // SAFETY: the verbs contract.
+        unsafe {
+            let (qp, asked, before) = (Qp::from_c(qp)?, input(asked)?, input(mw)?.rkey);
+            require!(!qp.is_ud(), "a UD queue pair binds no window");
+            let key = (MwType::One, before.wrapping_add(1));
+            let request = bind((asked.wr_id, asked.send_flags), mw, key, &asked.bind_info);
+            qp.post_sends(std::iter::once(request), true).map_err(|(_, refusal)| {
+                (*mw).rkey = before;
                 refusal
             })
         }

@@ -3,7 +3,9 @@
 use std::ffi::c_int;
 
 use metaroce_verbs::Mtu;
-use metaroce_verbs::limits::{MAX_CQ_DEPTH, MAX_QPS, MAX_QUEUE_DEPTH, MAX_REGIONS, MAX_SGE};
+use metaroce_verbs::limits::{
+    MAX_CQ_DEPTH, MAX_QPS, MAX_QUEUE_DEPTH, MAX_REGIONS, MAX_SGE, MAX_WINDOWS,
+};
 
 use super::codes::{gid_of, mtu_code};
 use super::device::{Device, text};
@@ -36,7 +38,10 @@ pub(crate) fn device_attr(device: &Device) -> ibv_device_attr {
         device_cap_flags: IBV_DEVICE_CURR_QP_STATE_MOD
             | IBV_DEVICE_PORT_ACTIVE_EVENT
             | IBV_DEVICE_SYS_IMAGE_GUID
-            | IBV_DEVICE_RC_RNR_NAK_GEN,
+            | IBV_DEVICE_RC_RNR_NAK_GEN
+            | IBV_DEVICE_SRQ_RESIZE
+            | IBV_DEVICE_MEM_WINDOW
+            | IBV_DEVICE_MEM_WINDOW_TYPE_2B,
         max_sge: int(MAX_SGE),
         max_sge_rd: int(MAX_SGE),
         max_cq: int(MAX_OBJECTS),
@@ -47,6 +52,7 @@ pub(crate) fn device_attr(device: &Device) -> ibv_device_attr {
         max_res_rd_atom: int(MAX_RD_ATOMIC * MAX_QPS),
         max_qp_init_rd_atom: int(MAX_RD_ATOMIC),
         atomic_cap: IBV_ATOMIC_GLOB,
+        max_mw: int(MAX_WINDOWS),
         max_ah: int(MAX_OBJECTS),
         max_srq: int(MAX_OBJECTS),
         max_srq_wr: int(MAX_QUEUE_DEPTH),

@@ -1,6 +1,7 @@
 //! A program's own memory, as the bytes behind a region.
 
 use std::ffi::c_void;
+use std::io;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use metaroce_verbs::Memory;
@@ -81,11 +82,18 @@ impl Memory for ProgramMemory {
         unsafe { copy::<true>(target, bytes.as_ptr().cast_mut(), bytes.len()) }
     }
 
-    fn update(&mut self, offset: usize, change: &dyn Fn(u64) -> u64) -> u64 {
-        let word = self.at(offset, size_of::<u64>()).cast::<AtomicU64>();
-        assert!(word.is_aligned(), "registration and the engine check the alignment");
+    fn location(&self) -> Option<usize> {
+        Some(self.start.addr())
+    }
+
+    /// An aligned address is an unaligned word only in a window or at an `iova` that is askew.
+    fn try_update(&mut self, offset: usize, change: &dyn Fn(u64) -> u64) -> io::Result<u64> {
+        let word = self.at(offset, WORD).cast::<AtomicU64>();
+        if !word.is_aligned() {
+            return Err(io::Error::other("the target of an atomic is not aligned"));
+        }
         // SAFETY: it is aligned, and within what `new` was promised.
-        unsafe { &*word }.update(Ordering::SeqCst, Ordering::SeqCst, change)
+        Ok(unsafe { &*word }.update(Ordering::SeqCst, Ordering::SeqCst, change))
     }
 }
 

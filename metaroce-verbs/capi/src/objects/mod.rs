@@ -15,6 +15,7 @@ mod ledger;
 pub(crate) mod limits;
 mod memory;
 pub(crate) mod mr;
+pub(crate) mod mw;
 pub(crate) mod pd;
 pub(crate) mod qp;
 mod relay;

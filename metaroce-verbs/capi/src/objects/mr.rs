@@ -12,7 +12,7 @@ use super::handle::{Object, Visible};
 use super::memory::ProgramMemory;
 use super::pd::Pd;
 use crate::abi::*;
-use crate::error::{Result, only_bits, require};
+use crate::error::{Refusal, Result, only_bits, require};
 
 #[repr(C)]
 pub(crate) struct Mr {
@@ -27,6 +27,13 @@ unsafe impl Object for Mr {
 
     fn is_inherited(&self) -> bool {
         self.context.is_inherited()
+    }
+
+    fn require_unused(self: &Arc<Self>) -> Result<()> {
+        if self.region.lock().0.has_windows() {
+            return Err(Refusal::new(libc::EBUSY, "a memory window is bound to it"));
+        }
+        Ok(())
     }
 }
 
@@ -89,6 +96,12 @@ impl Mr {
         let inner = unsafe { asked.carry_out() }?;
         let (c, context) = (Visible::new(asked.to_c(&inner)), Arc::clone(&asked.pd.context));
         Ok(Arc::new(Self { c, region: Mutex::new((inner, asked)), context }))
+    }
+
+    /// Its key, and the program's `access` flags.
+    pub(super) fn key_and_access(&self) -> (verbs::Key, u32) {
+        let (inner, registration) = &*self.region.lock();
+        (inner.lkey(), registration.access)
     }
 
     pub(crate) fn registration(&self) -> Registration {

@@ -57,12 +57,14 @@ impl Srq {
     }
 
     pub(crate) fn modify(&self, attr: &ibv_srq_attr, mask: u32) -> Result<()> {
-        only_bits("srq_attr_mask", mask, IBV_SRQ_LIMIT)?;
-        if mask != 0 {
-            let current = &mut *self.attr.lock();
-            at_most("srq_limit", attr.srq_limit, current.max_wr as usize)?;
-            current.srq_limit = attr.srq_limit;
-        }
+        only_bits("srq_attr_mask", mask, IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT)?;
+        let current = &mut *self.attr.lock();
+        let max_wr = if mask & IBV_SRQ_MAX_WR == 0 { current.max_wr } else { attr.max_wr };
+        let srq_limit = if mask & IBV_SRQ_LIMIT == 0 { current.srq_limit } else { attr.srq_limit };
+        require!(max_wr > 0, "`max_wr` is zero");
+        at_most("srq_limit", srq_limit, max_wr as usize)?;
+        self.inner.resize(max_wr as usize)?;
+        (current.max_wr, current.srq_limit) = (max_wr, srq_limit);
         Ok(())
     }
 

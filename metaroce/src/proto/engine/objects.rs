@@ -52,6 +52,18 @@ impl Engine {
         Ok(self.host.stores.srqs.create(pd, depth))
     }
 
+    /// Changes the room of a shared receive queue, to no less than it holds.
+    pub fn resize_srq(&mut self, srq: SrqId, depth: usize) -> Result<(), Error> {
+        limits::check("receives in a queue", depth, limits::MAX_QUEUE_DEPTH)?;
+        let shared =
+            self.host.stores.srqs.get_mut(srq).ok_or(Error::NotFound("shared receive queue"))?;
+        if shared.receives.len() > depth {
+            return Err(Error::Invalid("the shared receive queue holds more receives than that"));
+        }
+        shared.depth = depth;
+        Ok(())
+    }
+
     /// How many receives of a shared queue no message has taken.
     #[doc(hidden)] // For the C library.
     pub fn srq_len(&mut self, srq: SrqId) -> usize {
@@ -67,7 +79,8 @@ impl Engine {
 
     /// A number that no queue pair of either kind has.
     pub(super) fn draw_qp_num(&mut self) -> Result<QpNum, Error> {
-        limits::check("queue pairs", self.qps.len() + self.ud_qps.len() + 1, limits::MAX_QPS)?;
+        let most = limits::MAX_QPS.min(self.qp_numbers.len());
+        limits::check("queue pairs", self.qps.len() + self.ud_qps.len() + 1, most)?;
         loop {
             let num = QpNum(self.next_qp);
             self.next_qp = if self.qp_numbers.contains(&(num.0 + 1)) {

@@ -1,7 +1,7 @@
 //! The calls on memory regions, and on what the engine has finished with.
 
 use super::Engine;
-use crate::proto::{Access, Discard, Error, Loan, LocalCopy, Memory, PdId, SharedLoan};
+use crate::proto::{Access, Discard, Error, Loan, LocalCopy, Memory, MwType, PdId, SharedLoan};
 use crate::wire::{Key, QpNum, Tag};
 
 impl Engine {
@@ -36,6 +36,22 @@ impl Engine {
     pub fn replace_mr(&mut self, old: Key, new: Key) -> Result<(), Error> {
         let stores = &mut self.host.stores;
         stores.regions.replace(old, new).map(|former| stores.discards.other(former))
+    }
+
+    /// Makes a memory window, and gives its key. It grants nothing until it is bound.
+    pub fn alloc_mw(&mut self, pd: PdId, kind: MwType) -> Result<Key, Error> {
+        self.host.stores.regions.add_window(pd, kind)
+    }
+
+    /// Destroys the window that has, or has had, the key `rkey`.
+    pub fn dealloc_mw(&mut self, rkey: Key) {
+        self.host.stores.regions.windows.remove(rkey);
+    }
+
+    /// Whether any window is bound to a region.
+    #[doc(hidden)] // For the C library.
+    pub fn has_windows(&self, key: Key) -> bool {
+        self.host.stores.regions.windows.are_bound_to(key)
     }
 
     /// Copies bytes out of a region, starting `offset` bytes into it.

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{Memory, OwnedMemory};
 use crate::proto::Error;
+use crate::wire::Key;
 
 /// The most that one call into a `Memory` copies: the largest payload of a packet.
 pub(super) const MAX_COPY: usize = 4096;
@@ -25,13 +26,14 @@ impl From<Failed> for Error {
 pub(crate) struct Guarded {
     memory: Box<dyn Memory>,
     size: usize,
+    location: Option<usize>,
     /// Whether a read has ever failed; see [`is_readable`](Self::is_readable).
     suspect: Cell<bool>,
 }
 
 impl Guarded {
     pub(super) fn new(memory: Box<dyn Memory>) -> Self {
-        Self { size: memory.size(), memory, suspect: Cell::new(false) }
+        Self { size: memory.size(), location: memory.location(), memory, suspect: Cell::new(false) }
     }
 
     pub(super) fn into_inner(self) -> Box<dyn Memory> {
@@ -40,6 +42,12 @@ impl Guarded {
 
     pub(super) fn size(&self) -> usize {
         self.size
+    }
+
+    /// A number for the byte at `offset` of the region `key`, which is the same through any region
+    /// that covers that byte.
+    pub(crate) fn identify(&self, key: Key, offset: usize) -> u128 {
+        self.location.map_or(u128::from(key.0) << u64::BITS, |start| start as u128) + offset as u128
     }
 
     pub(super) fn owned(&self) -> Option<&OwnedMemory> {

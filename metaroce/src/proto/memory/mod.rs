@@ -8,6 +8,7 @@ mod local_copy;
 mod owned;
 mod regions;
 mod sge;
+mod windows;
 
 use std::any::Any;
 use std::fmt::Debug;
@@ -22,6 +23,8 @@ pub use local_copy::LocalCopy;
 pub use owned::OwnedMemory;
 pub(crate) use regions::{Denied, Extent, Regions};
 pub use sge::{Inline, SgIter, SgList, Sge};
+pub(crate) use windows::Party;
+pub use windows::{MwBind, MwType};
 
 use crate::wire::Key;
 
@@ -43,6 +46,12 @@ pub trait Memory: Any + Debug + Send {
     /// The `len` bytes at `offset`, if they can be lent and so sent without a copy. Memory that
     /// something else may change meanwhile must not be.
     fn slice(&self, _offset: usize, _len: usize) -> Option<&[u8]> {
+        None
+    }
+
+    /// Where its first byte is in this process, if other regions may cover the same bytes.
+    #[doc(hidden)] // For the C library.
+    fn location(&self) -> Option<usize> {
         None
     }
 
@@ -121,9 +130,9 @@ impl Access {
         self.intersects(Self::LOCAL_WRITE.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC))
     }
 
-    /// Whether any of these rights is a peer's.
-    const fn is_remote(self) -> bool {
-        !self.difference(Self::LOCAL_WRITE).is_empty()
+    /// What a region must allow for a window to give peers these rights.
+    const fn behind_window(self) -> Self {
+        if self.writes() { Self::LOCAL_WRITE } else { Self::empty() }
     }
 }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::windows::{MwBind, MwType, Party, Windows, keys_like};
 use super::{Access, Discards, Guarded, Loan, Memory, OwnedMemory, PdId, SgList, SharedLoan};
 use crate::proto::{Error, limits};
 use crate::wire::Key;
@@ -81,11 +82,12 @@ impl Region {
 #[derive(Debug)]
 pub(crate) struct Regions {
     table: FxHashMap<Key, Region>,
+    pub windows: Windows,
     secret: u128,
     keys_drawn: u64,
     /// Whether a pin or a lease has ended since this was last cleared. Somebody may wait for that.
     pub unpinned: bool,
-    /// How often a key has passed to another region, which voids earlier checks.
+    /// How often a key has passed to another region or range, which voids earlier checks.
     pub replacements: u64,
 }
 
@@ -93,6 +95,7 @@ impl Regions {
     pub(crate) fn new(secret: u128) -> Self {
         Self {
             table: FxHashMap::default(),
+            windows: Windows::default(),
             secret,
             keys_drawn: 0,
             unpinned: false,
@@ -152,10 +155,58 @@ impl Regions {
         loop {
             self.keys_drawn += 1;
             let key = Key(self.hash(self.keys_drawn) as u32);
-            if key != Key(0) && !self.table.contains_key(&key) {
+            if key != Key(0) && !self.table.contains_key(&key) && !self.windows.owns(key) {
                 return key;
             }
         }
+    }
+
+    /// Adds an unbound window, none of whose keys is a region's, and gives the first of them.
+    pub(crate) fn add_window(&mut self, pd: PdId, kind: MwType) -> Result<Key, Error> {
+        limits::check("memory windows", self.windows.count() + 1, limits::MAX_WINDOWS)?;
+        loop {
+            let key = self.draw_key();
+            if keys_like(key).all(|key| key != Key(0) && !self.table.contains_key(&key)) {
+                self.windows.add(key, pd, kind);
+                return Ok(key);
+            }
+        }
+    }
+
+    /// Binds a window, and says whether it and the region allowed that.
+    pub(crate) fn bind(&mut self, party: Party, grant: MwBind) -> bool {
+        let allowed = self.check(party.pd, grant.extent(), grant.access.behind_window());
+        self.replacements += 1;
+        (grant.len == 0 || allowed != Err(Denied::Forbidden))
+            && self.windows.bind(party, grant, self.replacements)
+    }
+
+    /// The part of a region that a peer names by `extent`, and the right that the region must give
+    /// for it. Nothing if that is through a window which does not allow it.
+    #[inline]
+    pub(crate) fn locate(
+        &self,
+        party: Party,
+        extent: Extent,
+        right: Access,
+    ) -> Option<(Extent, Access)> {
+        if !self.windows.owns(extent.key) {
+            return Some((extent, right));
+        }
+        Some((self.windows.behind(party, extent, right)?, right.behind_window()))
+    }
+
+    /// Checks a peer's new message, and gives the part of a region that it is for.
+    pub(crate) fn admit(
+        &self,
+        party: Party,
+        extent: Extent,
+        right: Access,
+    ) -> Result<Extent, (Denied, Key)> {
+        let forbidden = (Denied::Forbidden, extent.key);
+        let (part, needs) = self.locate(party, extent, right).ok_or(forbidden)?;
+        let region = self.table.get(&part.key).filter(|it| !it.retiring).ok_or(forbidden)?;
+        region.permit(party.pd, part, needs).map(|_| part).map_err(|denied| (denied, part.key))
     }
 
     pub(crate) fn deregister(&mut self, key: Key) -> Option<Box<dyn Memory>> {
@@ -184,10 +235,9 @@ impl Regions {
         Ok(region.and_then(|region| self.table.insert(old, region)).map(|former| former.memory))
     }
 
-    /// Checks key, domain, rights and range for work that is about to start (5.5.1).
+    /// Checks key, domain, rights and range for our own work that is about to start (5.5.1).
     pub(crate) fn check(&self, pd: PdId, extent: Extent, needs: Access) -> Result<(), Denied> {
-        let region = self.table.get(&extent.key).filter(|it| !(it.retiring && needs.is_remote()));
-        region.ok_or(Denied::Forbidden)?.permit(pd, extent, needs).map(drop)
+        self.table.get(&extent.key).ok_or(Denied::Forbidden)?.permit(pd, extent, needs).map(drop)
     }
 
     /// The memory behind an extent, and its offset there, if work under way may still use it.
@@ -276,14 +326,16 @@ impl Regions {
         list.extents().for_each(|extent| self.unpin(extent));
     }
 
-    pub(crate) fn may_invalidate(&self, pd: PdId, key: Key) -> bool {
-        self.table.get(&key).is_some_and(|region| {
-            region.pd == pd && region.access.contains(Access::REMOTE_INVALIDATE)
-        })
+    pub(crate) fn may_invalidate(&self, party: Party, key: Key) -> bool {
+        self.windows.may_invalidate(party, key)
+            || self.table.get(&key).is_some_and(|region| {
+                region.pd == party.pd && region.access.contains(Access::REMOTE_INVALIDATE)
+            })
     }
 
-    /// Ends all remote access to a region (8.8.4).
-    pub(crate) fn invalidate(&mut self, key: Key) {
+    /// Ends all remote access under the key of a region (8.8.4) or a window.
+    pub(crate) fn invalidate(&mut self, party: Party, key: Key) {
+        self.windows.invalidate(party, key);
         if let Some(region) = self.table.get_mut(&key) {
             region.access &= Access::LOCAL_WRITE;
         }

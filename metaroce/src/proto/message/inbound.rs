@@ -1,12 +1,13 @@
 //! One message that is arriving: checking it, and placing its packets.
 
+use super::placement::{Placement, Unplaced};
 use super::receive_queue::{Receive, ReceiveQueue};
 use super::request::{ATOMIC_LEN, exact_part, without_padding};
 use super::tail::Tail;
 use super::{Origin, Stores, Terms};
 use crate::proto::memory::{Extent, Regions};
 use crate::proto::{Access, Wc, WcOpcode, WcStatus};
-use crate::wire::{AtomicEth, Data, DataOp, Key, NakCode, Reth};
+use crate::wire::{AtomicEth, Data, DataOp, Key, Mtu, NakCode, Reth};
 
 /// Why a message fails: what the peer is told, and what our side is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +25,15 @@ impl Fault {
         Self { nak: NakCode::InvalidRequest, status: WcStatus::RemInvReqErr };
     pub(super) const BUFFER: Self =
         Self { nak: NakCode::OperationalError, status: WcStatus::LocProtErr };
+}
+
+impl From<Unplaced> for Fault {
+    fn from(unplaced: Unplaced) -> Self {
+        match unplaced {
+            Unplaced::Forbidden => Self::ACCESS,
+            Unplaced::Failed => Self::BUFFER,
+        }
+    }
 }
 
 /// What every packet of a message agrees on.
@@ -156,6 +166,7 @@ impl Inbound {
         payload: &[u8],
         terms: &Terms,
         rq: &mut ReceiveQueue,
+        placement: Placement<'_>,
         stores: &mut Stores,
     ) -> Result<(), Fault> {
         if self.stage != Stage::Arriving {
@@ -164,17 +175,11 @@ impl Inbound {
         if Kind::of(data.op) != Some(self.kind) {
             return Err(Fault::MALFORMED);
         }
-        let pd = rq.owner.pd;
         match self.kind {
             Kind::Send => {
                 if let DataOp::SendInvalidate(key) = data.op {
-                    self.invalidates = Some(
-                        stores
-                            .regions
-                            .may_invalidate(pd, key)
-                            .then_some(key)
-                            .ok_or(Fault::ACCESS)?,
-                    );
+                    let allowed = stores.regions.may_invalidate(placement.party, key);
+                    self.invalidates = Some(allowed.then_some(key).ok_or(Fault::ACCESS)?);
                 }
                 let receive =
                     self.receive.and_then(|serial| rq.get_mut(serial)).ok_or(Fault::BUFFER)?;
@@ -189,21 +194,15 @@ impl Inbound {
                     return Err(Fault::MALFORMED);
                 }
                 if !bytes.is_empty() && !self.refused {
-                    let part = Extent {
-                        key: target.rkey,
-                        addr: target.addr + offset as u64,
-                        len: bytes.len(),
-                    };
-                    // Checked for each packet, since the key may have been withdrawn since the first.
-                    let granted = stores.regions.grant(pd, part, Access::REMOTE_WRITE);
-                    let stored = granted.ok_or(Fault::ACCESS).and_then(|(memory, start)| {
-                        if terms.last_bytes_last && last {
-                            self.tail = Tail::split_off(&mut bytes);
+                    if terms.last_bytes_last && last {
+                        self.tail = Tail::split_off(&mut bytes, target);
+                    }
+                    let addr = target.addr + offset as u64;
+                    let part = Extent { key: target.rkey, addr, len: bytes.len() };
+                    match placement.store(&mut stores.regions, part, bytes) {
+                        Err(_) if rq.owner.refuses_alone && !with_imm => {
+                            (self.refused, self.tail) = (true, None)
                         }
-                        memory.write(start, bytes).map_err(|_| Fault::BUFFER)
-                    });
-                    match stored {
-                        Err(_) if rq.owner.refuses_alone && !with_imm => self.refused = true,
                         stored => stored?,
                     }
                 }
@@ -236,11 +235,19 @@ impl Inbound {
     ) -> Result<(), Fault> {
         let (mtu, place) = (terms.mtu.bytes(), u32::from(data.meth.posn.0) + 1);
         let offset = usize::from(data.meth.posn.0) * mtu;
-        if payload.len() > mtu {
+        // Such a packet is the middle of a message that our own kind of peer cuts to a lesser MTU.
+        let is_misfit = data.op == DataOp::Send
+            && terms.peer_sends_last
+            && terms.peer_declares_padding
+            && (Mtu::Mtu256.bytes()..mtu).contains(&payload.len())
+            && payload.len().is_power_of_two();
+        if payload.len() > mtu || is_misfit {
             return Err(Fault::MALFORMED);
         }
         let room = receive.capacity.checked_sub(offset).ok_or(Fault::LENGTH)?;
-        let bytes = without_padding(&data.meth, payload, room).ok_or(Fault::LENGTH)?;
+        let may_fit = payload.len() <= room || !terms.peer_declares_padding;
+        let bytes =
+            without_padding(&data.meth, payload, room).filter(|_| may_fit).ok_or(Fault::LENGTH)?;
         // Without a last-packet opcode, a send ends on a short packet or a full buffer (8.8.3).
         let announced = data.op != DataOp::Send || payload.len() < mtu;
         let assumed = !announced && bytes.len() == room && !terms.peer_sends_last;
@@ -267,7 +274,7 @@ impl Inbound {
     pub(super) fn report(&mut self, rq: &mut ReceiveQueue, stores: &mut Stores) {
         self.stage = Stage::Reported;
         if let Some(key) = self.invalidates {
-            stores.regions.invalidate(key);
+            stores.regions.invalidate(rq.owner.party(), key);
         }
         if let Some(serial) = self.receive.take() {
             rq.complete(serial, WcStatus::Success, stores, |wc| self.describe(wc));

@@ -4,6 +4,8 @@ mod cq;
 mod frame;
 mod inbound;
 mod outbox;
+mod overtakers;
+mod placement;
 mod receive_queue;
 mod refusal;
 mod request;

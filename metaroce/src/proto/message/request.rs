@@ -1,6 +1,7 @@
 //! One posted send work request, and the packets that it becomes.
 
 use super::{Owner, Stores, Terms};
+use crate::proto::memory::{Party, Regions};
 use crate::proto::{SendFlags, SendWr, Time, WcStatus, WrOpcode};
 use crate::wire::{AtomicEth, Data, DataOp, Meth, Mtu, Posn, Reth};
 
@@ -24,6 +25,8 @@ pub(super) struct Request {
     pub rnr_retries: u32,
     /// Whether its regions were found valid, and so are pinned.
     pub pinned: bool,
+    /// Whether it is a bind or an invalidation that has yet to be carried out.
+    pub pending: bool,
     /// Whether it has completed ahead of its turn.
     pub reported: bool,
     /// Whether its response was a [`refusal`](super::refusal).
@@ -35,6 +38,7 @@ impl Request {
     pub(super) fn packets(&self, mtu: Mtu) -> u32 {
         match self.wr.opcode {
             WrOpcode::RdmaWrite(_) if self.len == 0 => 0,
+            opcode if opcode.is_local() => 0,
             opcode if opcode.fetches() => 1,
             _ => mtu.packets(self.len),
         }
@@ -78,8 +82,22 @@ impl Request {
                 swap_or_add: swap,
                 compare,
             }),
+            WrOpcode::BindMw(_) | WrOpcode::LocalInv(_) => unreachable!("it has no packets"),
         };
         (op, if self.wr.opcode.fetches() { 0 } else { span.len() })
+    }
+
+    /// Carries it out if it is [`pending`](Self::pending), and says whether that was allowed.
+    pub(super) fn carry_out(&mut self, party: Party, regions: &mut Regions) -> bool {
+        match self.wr.opcode {
+            _ if !std::mem::take(&mut self.pending) => true,
+            WrOpcode::BindMw(grant) => regions.bind(party, grant),
+            WrOpcode::LocalInv(key) if regions.may_invalidate(party, key) => {
+                regions.invalidate(party, key);
+                true
+            }
+            _ => false,
+        }
     }
 
     /// Places one packet of the response.
@@ -90,6 +108,9 @@ impl Request {
         mtu: Mtu,
         stores: &mut Stores,
     ) -> Result<(), WcStatus> {
+        if !self.pinned {
+            return Err(WcStatus::LocProtErr);
+        }
         let list = &mut self.wr.sg_list;
         let placed = match (data.op, self.wr.opcode.is_atomic()) {
             (DataOp::AtomicAck(value), true) => {

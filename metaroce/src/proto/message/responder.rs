@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 
 use super::inbound::{Fault, Inbound, Kind, Stage};
+use super::overtakers::{Overtakers, Turn};
+use super::placement::Placement;
 use super::receive_queue::{ReceiveQueue, Unclaimed};
 use super::request::ATOMIC_LEN;
 use super::responses::{Answer, Response, Responses};
@@ -28,6 +30,9 @@ pub(crate) struct Responder {
     window: VecDeque<Option<Inbound>>,
     /// How many messages at the front are delivered and executed.
     executed: usize,
+    /// How many have left the window.
+    completed: u64,
+    overtakers: Overtakers,
     failure: Option<Failure>,
     /// The last send that was taken to end only because its buffer was full.
     assumed_end: Option<Msn>,
@@ -45,6 +50,8 @@ impl Responder {
             base: Msn(0),
             window: VecDeque::new(),
             executed: 0,
+            completed: 0,
+            overtakers: Overtakers::default(),
             failure: None,
             assumed_end: None,
             refused_write: false,
@@ -61,6 +68,24 @@ impl Responder {
     /// Whether some message has begun and not completed.
     pub(super) fn is_busy(&self) -> bool {
         !self.window.is_empty() || self.failure.is_some()
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// The message at `index`, with what it takes to place its bytes.
+    #[inline]
+    fn open(
+        &mut self,
+        index: usize,
+        terms: &Terms,
+    ) -> Option<(&mut Inbound, &mut ReceiveQueue, Placement<'_>)> {
+        let serial = |index| self.completed + index as u64;
+        let turn = Turn { serial: serial(index), oldest: serial(self.executed) };
+        let overtakers = terms.ordered_writes.then_some((&mut self.overtakers, turn));
+        let placement = Placement { party: self.rq.owner.party(), overtakers };
+        Some((self.window.get_mut(index)?.as_mut()?, &mut self.rq, placement))
     }
 
     /// The NAK for a packet of `msn` on a tag that has failed or is about to.
@@ -103,19 +128,21 @@ impl Responder {
                 Err(verdict) => return verdict,
             }
         }
-        let Some(message) = &mut self.window[index] else { return Verdict::Refused };
-        if let Err(fault) = message.place(data, payload, terms, &mut self.rq, stores) {
+        let Some((message, rq, placement)) = self.open(index, terms) else {
+            return Verdict::Refused;
+        };
+        if let Err(fault) = message.place(data, payload, terms, rq, placement, stores) {
             let receive = message.receive;
             return self.fail(msn, fault, receive);
         }
         if message.stage == Stage::Arriving {
             return Verdict::TAKEN;
         }
-        if message.end_assumed {
-            self.assumed_end = Some(msn);
-        }
         if !kind.needs_response() && message.tail.is_none() {
             message.unpin(&mut stores.regions);
+        }
+        if message.end_assumed {
+            self.assumed_end = Some(msn);
         }
         // A read of nothing exists only to confirm the messages before it (table 8.2).
         let is_flush = matches!(kind, Kind::Read { source, .. } if source.len == 0);
@@ -138,7 +165,7 @@ impl Responder {
         terms: &Terms,
         stores: &mut Stores,
     ) -> Result<Inbound, Verdict> {
-        let (extent, mut refused) = (kind.extent(), false);
+        let (extent, mut refused, mut part) = (kind.extent(), false, None);
         match (kind, extent) {
             (_, None) if matches!(data.op, DataOp::Write(_) | DataOp::WriteImm(_)) => {
                 return Err(Verdict::Fatal);
@@ -152,14 +179,23 @@ impl Responder {
                 return Err(self.fail(origin.msn, Fault::MALFORMED, None));
             }
             (_, Some((target, right))) => {
-                match stores.regions.check(self.rq.owner.pd, target, right) {
-                    Ok(()) if terms.access.contains(right) => {}
-                    Err(Denied::Leased) if terms.access.contains(right) => {
-                        stores.wait_for_lease(target.key, &self.rq.owner);
+                match stores.regions.admit(self.rq.owner.party(), target, right) {
+                    Ok(located) if terms.access.contains(right) => part = Some(located),
+                    Err((Denied::Leased, region)) if terms.access.contains(right) => {
+                        stores.wait_for_lease(region, &self.rq.owner);
                         return Err(Verdict::Refused);
                     }
                     _ if self.rq.owner.refuses_alone && !kind.consumes_receive() => refused = true,
-                    _ => return Err(self.fail(origin.msn, Fault::ACCESS, None)),
+                    _ => {
+                        // The receive that it would have completed tells why it did not.
+                        let claim =
+                            kind.consumes_receive().then(|| self.rq.claim(data.meth.csn, stores));
+                        return Err(self.fail(
+                            origin.msn,
+                            Fault::ACCESS,
+                            claim.and_then(Result::ok),
+                        ));
+                    }
                 }
             }
             (_, None) => {}
@@ -179,9 +215,7 @@ impl Responder {
         message.refused = refused;
         // A write of one packet is over before anybody could ask for a lease, unless its end waits.
         let lasts = kind.needs_response() || terms.last_bytes_last;
-        message.pin = extent
-            .map(|(target, _)| target)
-            .filter(|target| !refused && (lasts || target.len > terms.mtu.bytes()));
+        message.pin = part.filter(|part| lasts || part.len > terms.mtu.bytes());
         if let Some(target) = message.pin {
             stores.regions.pin(target);
         }
@@ -199,6 +233,7 @@ impl Responder {
                 message.report(&mut self.rq, stores);
                 self.window.pop_front();
                 self.base += 1;
+                self.completed += 1;
                 self.executed -= 1;
             }
             self.assumed_end.take_if(|msn| self.base.offset_from(*msn) > MESSAGE_WINDOW as i16);
@@ -221,7 +256,7 @@ impl Responder {
 
     /// Does what a delivered message asks for, once.
     fn execute(&mut self, index: usize, terms: &Terms, stores: &mut Stores) {
-        let Some(Some(message)) = self.window.get_mut(index) else { return };
+        let Some((message, _, placement)) = self.open(index, terms) else { return };
         if message.stage != Stage::Delivered {
             return;
         }
@@ -229,18 +264,26 @@ impl Responder {
         if let Some(tail) = message.tail
             && let Kind::Write { target, .. } = kind
         {
-            if !tail.place(target, self.rq.owner.pd, &mut stores.regions) {
-                self.fail(request.msn, Fault::ACCESS, receive);
+            if let Err(unplaced) = tail.place(target, placement, &mut stores.regions) {
+                self.fail(request.msn, unplaced.into(), receive);
                 return;
             }
             message.tail = None;
             message.unpin(&mut stores.regions);
         }
+        let Some(Some(message)) = self.window.get_mut(index) else { return };
         if kind.needs_response() {
             // The key may have been withdrawn while the request waited for its turn.
-            let target = kind
-                .extent()
-                .map(|(extent, right)| stores.regions.grant(self.rq.owner.pd, extent, right));
+            let (party, regions) = (self.rq.owner.party(), &mut stores.regions);
+            let named = kind.extent();
+            let window = named
+                .map(|(extent, _)| extent.key)
+                .filter(|&key| message.pin.is_some_and(|pin| pin.key != key));
+            let target = named.map(|(extent, right)| {
+                let located = regions.locate(party, extent, right);
+                let (part, needs) = located.filter(|&(part, _)| Some(part) == message.pin)?;
+                regions.grant(party.pd, part, needs)
+            });
             let answer = match (kind, target) {
                 (_, None) if std::mem::take(&mut self.refused_write) => Err(Fault::ACCESS),
                 (_, Some(granted)) if granted.is_none() || message.refused => Err(Fault::ACCESS),
@@ -268,7 +311,8 @@ impl Responder {
                 };
             message.unpin(&mut stores.regions);
             let (awaited, checked_at) = (receive.is_some(), stores.regions.replacements);
-            self.responses.push(Response { request, answer, awaited, checked_at }, terms.mtu);
+            self.responses
+                .push(Response { request, answer, awaited, checked_at, window }, terms.mtu);
         }
         if kind.needs_response() && receive.is_some() {
             message.stage = Stage::Answering;
@@ -341,6 +385,7 @@ impl Responder {
         }
         delivered.sort_unstable();
         self.base += std::mem::take(&mut self.executed) as u16;
+        self.overtakers = Overtakers::default();
         let failed = self.failure;
         self.rq.flush(stores, |serial| {
             cause.take().unwrap_or_else(|| match failed {

@@ -7,7 +7,7 @@ use super::{Description, Frame, Origin, Room, Stream};
 use crate::proto::memory::{Extent, Regions};
 use crate::proto::time::doubled;
 use crate::proto::{Payload, Time};
-use crate::wire::{Backoff, Csn, DataOp, Mtu};
+use crate::wire::{Backoff, Csn, DataOp, Key, Mtu};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Answer {
@@ -25,6 +25,8 @@ pub(super) struct Response {
     pub awaited: bool,
     /// [`Regions::replacements`] when the request was checked.
     pub checked_at: u64,
+    /// The key of the window that it reads through, which must stay bound for as long.
+    pub window: Option<Key>,
 }
 
 impl Response {
@@ -106,6 +108,12 @@ impl Responses {
         let Some(extent) = response.extent() else {
             return Some(Payload::EMPTY);
         };
+        if response
+            .window
+            .is_some_and(|key| !regions.windows.is_unchanged(key, response.checked_at))
+        {
+            return None;
+        }
         let (memory, start) = regions.resolve_granted(extent, response.checked_at)?;
         let offset = start + mtu.span(frame.posn, extent.len).start;
         memory.is_readable(offset, len).then(|| Payload::memory(memory, offset, len))

@@ -36,6 +36,8 @@ pub(crate) struct SendQueue {
     receives_started: u64,
     /// Reads and atomics that were sent and are not fully answered.
     fetches: u16,
+    /// The serial of the latest request with a fence, which stands until that is the oldest.
+    last_fence: u64,
     gate: RnrGate,
     doom: Option<Doom>,
 }
@@ -50,6 +52,7 @@ impl SendQueue {
             receives: 0,
             receives_started: 0,
             fetches: 0,
+            last_fence: 0,
             gate: RnrGate::new(),
             doom: None,
         }
@@ -76,9 +79,10 @@ impl SendQueue {
     pub(crate) fn post(
         &mut self,
         wr: SendWr,
-        mtu: Mtu,
+        terms: &Terms,
         stores: &mut Stores,
     ) -> Result<(), PostError<SendWr>> {
+        let (mtu, serial) = (terms.mtu, self.outbox.end());
         let needs = if wr.opcode.fetches() { Access::LOCAL_WRITE } else { Access::empty() };
         let checked = self.validate(&wr, mtu).and_then(|len| {
             match stores.regions.pin_list(self.owner.pd, &wr.sg_list, needs) {
@@ -90,7 +94,7 @@ impl SendQueue {
             Ok(checked) => checked,
             Err(error) => return Err(PostError::new(error, wr)),
         };
-        let request = Request {
+        let mut request = Request {
             len,
             number: self.messages,
             receive: wr.opcode.consumes_receive().then_some(self.receives),
@@ -99,6 +103,7 @@ impl SendQueue {
             started: None,
             rnr_retries: 0,
             pinned,
+            pending: wr.opcode.is_local(),
             reported: false,
             refused: false,
             wr,
@@ -106,12 +111,30 @@ impl SendQueue {
         let packets = request.packets(mtu);
         self.messages += u64::from(packets > 0);
         self.receives += u64::from(request.receive.is_some());
-        if !pinned {
-            self.doom(self.outbox.end(), WcStatus::LocProtErr);
+        if !(pinned || terms.infiniband_errors && request.wr.opcode.fetches()) {
+            self.doom(serial, WcStatus::LocProtErr);
+        }
+        if request.pending {
+            self.start_local(serial, &mut request, stores);
+        }
+        if request.has(SendFlags::FENCE) {
+            self.last_fence = serial;
         }
         self.outbox.push(request, packets);
         self.reap(stores);
         Ok(())
+    }
+
+    /// Carries a bind or an invalidation out at once, as earlier requests do not depend on it. If
+    /// a fence stands in the way, it becomes one, and [`reap`](Self::reap) carries it out.
+    fn start_local(&mut self, serial: u64, request: &mut Request, stores: &mut Stores) {
+        if request.has(SendFlags::FENCE) || self.last_fence > self.outbox.head() {
+            request.wr.send_flags |= SendFlags::FENCE;
+        } else if !self.is_doomed(serial)
+            && !request.carry_out(self.owner.party(), &mut stores.regions)
+        {
+            self.doom(serial, WcStatus::MwBindErr);
+        }
     }
 
     /// The next packet, if nothing holds it back. `may_fetch` rules on starting a read or atomic.
@@ -168,10 +191,10 @@ impl SendQueue {
             self.gate.risk(count);
         }
         self.outbox.take(count);
-        self.skip_empty_writes();
+        self.skip_packetless();
     }
 
-    fn skip_empty_writes(&mut self) {
+    fn skip_packetless(&mut self) {
         let head = self.outbox.head();
         self.outbox.skip(|serial, request| serial == head || !request.has(SendFlags::FENCE));
     }
@@ -322,14 +345,18 @@ impl SendQueue {
     }
 
     fn reap(&mut self, stores: &mut Stores) {
-        while !self.is_doomed(self.outbox.head())
-            && self.outbox.get(self.outbox.head()).is_some_and(is_done)
+        while let head = self.outbox.head()
+            && !self.is_doomed(head)
+            && let Some(entry) = self.outbox.get_mut(head).filter(|entry| is_done(entry))
         {
-            if let Some(mut entry) = self.outbox.pop() {
+            if entry.message.carry_out(self.owner.party(), &mut stores.regions) {
                 entry.message.report(WcStatus::Success, &self.owner, stores);
+                self.outbox.pop();
+            } else {
+                self.doom(head, WcStatus::MwBindErr);
             }
         }
-        self.skip_empty_writes();
+        self.skip_packetless();
     }
 
     /// Makes `serial` fail with `status` in its turn, unless an earlier request fails first.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use super::cq::{CompletionQueues, CqId};
 use super::srq::SharedQueues;
 use crate::proto::event::Events;
-use crate::proto::memory::{Discards, Regions};
+use crate::proto::memory::{Discards, Party, Regions};
 use crate::proto::{Access, Error, PdId, SgList, TagAttr, Wc, WcOpcode, WcStatus, limits};
 use crate::wire::{Key, Mtu, QpNum, Tag};
 
@@ -24,6 +24,10 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
+    pub(crate) fn party(&self) -> Party {
+        Party { pd: self.pd, qp: self.qp }
+    }
+
     #[inline]
     pub(crate) fn completion(
         &self,
@@ -58,6 +62,10 @@ pub(crate) struct Terms {
     pub send_last: bool,
     /// Whether the peer's do, so that a full buffer does not mean that a send has ended.
     pub peer_sends_last: bool,
+    /// See [`RtrAttr`](crate::proto::RtrAttr) for these four.
+    pub peer_declares_padding: bool,
+    pub ordered_writes: bool,
+    pub infiniband_errors: bool,
     pub last_bytes_last: bool,
     pub max_rd_atomic: u16,
     pub max_responses: u16,

@@ -77,7 +77,7 @@ impl TagQueues {
     pub(crate) fn post_send(
         &mut self,
         mut wr: SendWr,
-        mtu: Mtu,
+        terms: &Terms,
         stores: &mut Stores,
     ) -> Result<(), PostError<SendWr>> {
         if self.failed {
@@ -93,7 +93,7 @@ impl TagQueues {
         if self.attr.sq_sig_all {
             wr.send_flags |= SendFlags::SIGNALED;
         }
-        self.sq.post(wr, mtu, stores)
+        self.sq.post(wr, terms, stores)
     }
 
     /// Posts a receive, and says whether a sender is waiting to hear of it.
@@ -129,6 +129,11 @@ impl TagQueues {
             // Left unacknowledged, it would bring down the peer's other tags in the end.
             (true, true) => Verdict::TAKEN,
             (true, false) => self.sq.on_response(data, payload, terms.mtu, stores),
+            (false, true)
+                if terms.infiniband_errors && self.destroyed && !self.responder.has_failed() =>
+            {
+                Verdict::NotReady
+            }
             (false, true) => {
                 Verdict::Rejected { code: self.responder.nak_for(origin.msn), first: false }
             }

@@ -112,11 +112,23 @@ pub struct RtrAttr {
     /// Whether the peer is known to end plain sends with Send Last. Until that is known or seen,
     /// a send that exactly fills its receive is taken to end there (8.8.3).
     pub peer_sends_last: bool,
+    /// Whether the peer is known to declare its padding, as this library does. Otherwise a send
+    /// that is up to three bytes too long for its receive may pass for a padded one (5.2.5).
+    pub peer_declares_padding: bool,
+    /// Whether, where inbound writes of a tag overlap, the later one's bytes stay, as in
+    /// InfiniBand. The protocol leaves those of whichever packet arrives last (3.2).
+    pub ordered_writes: bool,
+    /// Whether to fail as an InfiniBand NIC does. A `timeout` of zero then means never. A peer that
+    /// is not ready or is destroyed counts as one that does not answer. And a read or an atomic
+    /// with a bad local key fails only as its response lands.
+    #[doc(hidden)] // For the C library.
+    pub infiniband_errors: bool,
     /// Whether to send echoes to a silent peer and fail if it is gone, even with nothing to send.
     pub keepalive: bool,
     /// Whether the last bytes of an inbound write are stored after the rest of it and, on an
     /// ordered queue, after all earlier messages of its tag. The protocol promises no such order,
-    /// but some programs poll those bytes. They are eight if the length is a multiple of eight.
+    /// but some programs poll those bytes. They are the last eight, and the rest of any
+    /// aligned word that those are part of.
     ///
     /// They are acknowledged on arrival. So they may be missing from a write that the peer reports
     /// as `CompleteFlushed`, or completes on an unordered send queue. And if the key is withdrawn
@@ -143,6 +155,9 @@ impl RtrAttr {
             profile,
             min_rnr_timer: None,
             peer_sends_last: false,
+            peer_declares_padding: false,
+            ordered_writes: false,
+            infiniband_errors: false,
             keepalive: false,
             last_bytes_last: false,
             first_fsn: Fsn(0),
@@ -184,11 +199,15 @@ impl RtsAttr {
         u32::from(self.retry_cnt) + 1
     }
 
+    /// How long all attempts take, unless `timeout` is zero.
+    pub(super) fn all_attempts(&self) -> Option<Duration> {
+        let attempt = || Duration::from_nanos(4096 << self.timeout);
+        (1..=31).contains(&self.timeout).then(|| attempt() * self.attempts())
+    }
+
     /// How long to try without progress, unless that is left to the profile (10.4).
     pub(super) fn total_timeout(&self, profile: &Profile) -> Option<Duration> {
-        let attempt =
-            (1..=31).contains(&self.timeout).then(|| Duration::from_nanos(4096 << self.timeout))?;
-        Some((attempt * self.attempts()).max(profile.limits.min_qp_timeout))
+        Some(self.all_attempts()?.max(profile.limits.min_qp_timeout))
     }
 }
 

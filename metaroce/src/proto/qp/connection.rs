@@ -32,6 +32,8 @@ pub(super) struct Connection {
     echoes: Echoes,
     /// Whether it is to have a turn although nothing of its own has changed.
     called: bool,
+    /// Whether silence never ends it. The watchdog still ticks, for the rest of what it does.
+    waits_for_ever: bool,
 }
 
 impl Connection {
@@ -58,6 +60,7 @@ impl Connection {
             ),
             echoes: Echoes::new(now, cx.counters.echoes_sent as u16),
             called: false,
+            waits_for_ever: false,
         }
     }
 
@@ -65,6 +68,12 @@ impl Connection {
     pub(super) fn set_timeout(&mut self, timeout: Duration, attempts: u32) {
         self.liveness.set_timeout(timeout);
         self.sender.limit_first_rto(timeout / attempts);
+    }
+
+    /// Gives a peer that is not ready just `timeout`. With none, it never gives any peer up.
+    pub(super) fn time_out_as_infiniband(&mut self, timeout: Option<Duration>) {
+        self.sender.limit_hold(timeout.unwrap_or(Duration::MAX));
+        self.waits_for_ever = timeout.is_none();
     }
 
     /// Sends the acks that it owes, and leaves its peer with a note of this life in `past`.
@@ -293,6 +302,7 @@ impl Connection {
             Ruling::Ask(times) => {
                 (0..times as usize * pairs).for_each(|n| self.ask(cx, n % pairs, None))
             }
+            Ruling::GiveUp if self.waits_for_ever => self.liveness.start_afresh(cx.host),
             Ruling::GiveUp => {
                 if self.liveness.has_left() {
                     let (tags, regions) = (cx.queues.tags_mut().0, &mut cx.host.stores.regions);
@@ -303,7 +313,8 @@ impl Connection {
         }
         // A tag that fails sends no word of it, and a NAK can be lost. So a tag that waits in vain
         // asks after its counterpart, or it would wait for as long as the other tags keep busy.
-        let (stuck, unanswered) = cx.queues.tags_mut().0.tick(TICKS_PER_TIMEOUT);
+        let limit = if self.waits_for_ever { u32::MAX } else { TICKS_PER_TIMEOUT };
+        let (stuck, unanswered) = cx.queues.tags_mut().0.tick(limit);
         if unanswered && self.liveness.is_asking() {
             return give_up(cx);
         }

@@ -83,6 +83,12 @@ impl Liveness {
         }
     }
 
+    /// Forgets how long the peer has been silent, and watches it again.
+    pub(super) fn start_afresh(&mut self, host: &mut Host) {
+        self.watchdog = Watchdog::new(self.watchdog.timeout());
+        self.watch(host);
+    }
+
     /// Leaves the keepalive to the others for good.
     pub(super) fn stop(&mut self, host: &mut Host) {
         self.take_duty(host, Duty::Exempt);

@@ -160,6 +160,11 @@ impl Qp {
                 if let Some((connection, timeout)) = self.connection.as_mut().zip(timeout) {
                     connection.set_timeout(timeout, attr.attempts());
                 }
+                if let Some(connection) = &mut self.connection
+                    && self.queues.terms().infiniband_errors
+                {
+                    connection.time_out_as_infiniband(attr.all_attempts());
+                }
             }
             Transition::Error => self.queues.stop(None, &mut host.stores),
             Transition::Reset => {

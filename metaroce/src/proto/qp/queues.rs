@@ -159,6 +159,9 @@ impl Queues {
             mtu: attr.path_mtu,
             send_last: profile.packets.send_last,
             peer_sends_last: attr.peer_sends_last,
+            peer_declares_padding: attr.peer_declares_padding,
+            ordered_writes: attr.ordered_writes,
+            infiniband_errors: attr.infiniband_errors,
             last_bytes_last: attr.last_bytes_last,
             max_responses: profile.limits.responses,
             exponential_rnr: profile.rnr.exponential,
@@ -238,9 +241,9 @@ impl Queues {
         now: Time,
         stores: &mut Stores,
     ) -> Result<(), PostError<SendWr>> {
-        let (allowed, mtu) = (matches!(self.state, QpState::Rts | QpState::Error), self.terms.mtu);
+        let (allowed, terms) = (matches!(self.state, QpState::Rts | QpState::Error), self.terms);
         match self.postable(tag, allowed, "post a send") {
-            Ok(queues) => queues.post_send(wr, mtu, stores)?,
+            Ok(queues) => queues.post_send(wr, &terms, stores)?,
             Err(error) => return Err(PostError::new(error, wr)),
         }
         self.review(tag, now, stores);

@@ -20,6 +20,7 @@ use crate::objects::pd::Pd;
 pub(super) struct Pair {
     pub pd: Arc<Pd>,
     num: QpNum,
+    qp_type: u32,
     /// The length of the longest message. Each post reads it, so it is outside the lock.
     max_message: AtomicUsize,
     setup: Mutex<Setup>,
@@ -38,17 +39,17 @@ impl Pair {
     /// A new queue pair, and its tag zero.
     pub(super) fn new(
         pd: Arc<Pd>,
-        is_ud: bool,
+        qp_type: u32,
         attr: &QpInitAttr<'_>,
     ) -> Result<(Arc<Self>, Transport)> {
-        let (first, max_message) = if is_ud {
+        let (first, max_message) = if qp_type == IBV_QPT_UD {
             let mtu = pd.context.device.active_mtu();
             (Transport::Datagram(pd.inner.create_ud_qp(attr, mtu)?), mtu.bytes())
         } else {
             (Transport::Connected(Arc::new(pd.inner.create_qp(attr)?)), usize::MAX)
         };
         let (num, max_message) = (first.name().0, max_message.into());
-        let pair = Arc::new(Self { pd, num, max_message, setup: Mutex::default() });
+        let pair = Arc::new(Self { pd, num, qp_type, max_message, setup: Mutex::default() });
         let listed: Weak<Self> = Arc::downgrade(&pair);
         pair.pd.context.pairs.lock().insert(num, listed as Weak<dyn Any + Send + Sync>);
         Ok((pair, first))
@@ -168,7 +169,9 @@ impl Pair {
         // Verbs has no way to say, so the peer is taken to have our profile.
         rtr.peer_sends_last = rtr.profile.packets.send_last;
         rtr.last_bytes_last = self.pd.context.device.last_bytes_last;
-        let _ = is_ours;
+        rtr.peer_declares_padding = is_ours;
+        rtr.ordered_writes = self.qp_type == IBV_QPT_RC;
+        rtr.infiniband_errors = true;
         Ok(rtr)
     }
 

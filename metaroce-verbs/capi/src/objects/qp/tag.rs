@@ -128,7 +128,7 @@ impl Qp {
         attr.sq_sig_all = sq_sig_all;
         let (pair, inner) = match (source_qpn, pd) {
             (Some(source), pd) => Pair::extend(&send_cq.context, pd, split_number(source), &attr)?,
-            (None, Some(pd)) => Pair::new(pd, is_ud, &attr)?,
+            (None, Some(pd)) => Pair::new(pd, init.qp_type, &attr)?,
             (None, None) => return Err(Refusal::invalid("`comp_mask` lacks a PD")),
         };
         let ((num, tag), cqs) = (inner.name(), [send_cq, recv_cq]);

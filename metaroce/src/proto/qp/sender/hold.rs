@@ -1,5 +1,7 @@
 //! The hold that an HRNR puts on all requests of a queue pair (8.5.6).
 
+use std::time::Duration;
+
 use crate::profile::Rnr;
 use crate::proto::Time;
 use crate::proto::time::doubled;
@@ -12,6 +14,8 @@ pub(super) struct Hold {
     /// When to try again; nothing while we are trying.
     until: Option<Time>,
     retries: u32,
+    /// For how long the peer may be not ready, if that is not the profile's to say.
+    limit: Option<Duration>,
 }
 
 impl Hold {
@@ -32,11 +36,13 @@ impl Hold {
     /// Starts the hold, unless the peer has been not ready for too long. Says whether it did.
     #[must_use]
     pub(super) fn on_hrnr(&mut self, now: Time, backoff: Backoff, rules: &Rnr) -> bool {
-        if now - *self.since.get_or_insert(now) > rules.hrnr_limit {
+        let waited = now - *self.since.get_or_insert(now);
+        if waited > self.limit.unwrap_or(rules.hrnr_limit) {
             return false;
         }
         let doublings = if rules.exponential { self.retries } else { 0 };
-        self.until = Some(now + doubled(backoff.duration(), doublings, Backoff::MAX.duration()));
+        let wait = doubled(backoff.duration(), doublings, Backoff::MAX.duration());
+        self.until = Some(now + self.limit.map_or(wait, |limit| wait.min(limit - waited)));
         true
     }
 
@@ -45,8 +51,12 @@ impl Hold {
         if self.is_on() {
             self.since = Some(now);
         } else {
-            *self = Self::default();
+            *self = Self { limit: self.limit, ..Self::default() };
         }
+    }
+
+    pub(super) fn set_limit(&mut self, limit: Duration) {
+        self.limit = Some(limit);
     }
 
     pub(super) fn lift(&mut self) {
@@ -63,8 +73,6 @@ impl Hold {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::profile::Profile;
 

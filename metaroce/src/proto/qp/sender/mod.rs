@@ -102,6 +102,10 @@ impl Sender {
         self.timers.limit_first_rto(limit);
     }
 
+    pub(super) fn limit_hold(&mut self, limit: Duration) {
+        self.hold.set_limit(limit);
+    }
+
     pub(super) fn pairs(&self) -> &Pairs {
         self.steering.pairs()
     }
@@ -401,7 +405,9 @@ impl Sender {
         tracing::trace!(qp = %cx.ends.ours, wait = ?backoff.duration(), "the peer is not ready");
         window.postpone(ack.cumulative, Frame::is_request);
         if !self.hold.on_hrnr(cx.host.now, backoff, &cx.profile.rnr) {
-            cx.queues.stop(Some(WcStatus::RnrRetryExcErr), &mut cx.host.stores);
+            let as_silence = cx.queues.terms().infiniband_errors;
+            let status = if as_silence { WcStatus::RetryExcErr } else { WcStatus::RnrRetryExcErr };
+            cx.queues.stop(Some(status), &mut cx.host.stores);
         }
         Sign::Progress
     }

@@ -1,0 +1,51 @@
+//! Storing the bytes of an inbound write.
+
+use super::overtakers::{Overflow, Overtakers, Turn};
+use crate::proto::Access;
+use crate::proto::memory::{Extent, Party, Regions};
+
+/// Why bytes were not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Unplaced {
+    /// The key does not allow it, or no longer does.
+    Forbidden,
+    /// The fault is on our side.
+    Failed,
+}
+
+impl From<Overflow> for Unplaced {
+    fn from(Overflow: Overflow) -> Self {
+        Self::Failed
+    }
+}
+
+/// What it takes to store a part of one write.
+pub(super) struct Placement<'a> {
+    pub party: Party,
+    /// With the write's turn, if overlapping writes keep their order.
+    pub overtakers: Option<(&'a mut Overtakers, Turn)>,
+}
+
+impl Placement<'_> {
+    /// Stores `bytes` at `target`. The key is checked each time, as it may have been withdrawn.
+    #[inline]
+    pub(super) fn store(
+        self,
+        regions: &mut Regions,
+        target: Extent,
+        bytes: &[u8],
+    ) -> Result<(), Unplaced> {
+        let (part, needs) =
+            regions.locate(self.party, target, Access::REMOTE_WRITE).ok_or(Unplaced::Forbidden)?;
+        let (memory, start) =
+            regions.grant(self.party.pd, part, needs).ok_or(Unplaced::Forbidden)?;
+        let Some((overtakers, turn)) = self.overtakers else {
+            return memory.write(start, bytes).map_err(|_| Unplaced::Failed);
+        };
+        let first = memory.identify(part.key, start);
+        overtakers.filter(turn, first..first + bytes.len() as u128, |free| {
+            let within = (free.start - first) as usize..(free.end - first) as usize;
+            memory.write(start + within.start, &bytes[within]).map_err(|_| Unplaced::Failed)
+        })
+    }
+}
