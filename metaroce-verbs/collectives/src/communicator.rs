@@ -1,55 +1,131 @@
 //! The collectives, as one rank calls them.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use metaroce_verbs::Context;
 use metaroce_verbs::stats::QpStats;
+use parking_lot::Mutex;
 
-use crate::execute::{Execution, Operands};
-use crate::links::Links;
-use crate::roster::Notice;
-use crate::schedule::{Algorithm, Collective, Schedule, Shape, Tuning, share};
-use crate::{Call, Cause, Element, Error, Fault, Op, Options, Result};
-
-/// How long a rank stays to see its last notice delivered.
-const FAREWELL: Duration = Duration::from_secs(2);
+use crate::memory::{Lent, Operands};
+use crate::node::{CallId, Envelope, Group, Node, Task};
+use crate::plan::Network;
+use crate::request::Arguments;
+use crate::schedule::{Algorithm, Collective, share};
+use crate::{Cause, Element, Error, Fault, Op, Received, Request, Result, v1};
 
 /// One rank's handle on a group of ranks.
 ///
-/// All ranks make the same calls in the same order, and each call blocks until this rank has its
-/// result. After an error the output is unspecified, and every later call fails too.
+/// All ranks make the same collective calls in the same order. The methods that are named after
+/// them block. [`run`](Self::run) and [`start`](Self::start) take any [`Request`], and the second
+/// does not block. After an error the output is unspecified, and every later collective fails too.
 ///
-/// Dropping it delivers what the others still need and tells them that it has left, so let it
-/// drop before calling [`std::process::exit`].
+/// Dropping it aborts its calls, delivers what the others still need and tells them that it has
+/// left, so let it drop before calling [`std::process::exit`].
 #[derive(Debug)]
 pub struct Communicator {
     rank: usize,
     size: usize,
-    links: Links,
-    context: Context,
-    tuning: Tuning,
     timeout: Duration,
-    /// How many calls have succeeded, which is the number of the next.
-    calls: u64,
-    /// The schedule of the last call, since the next is often like it.
-    plan: (Shape, Schedule),
-    fault: Option<Fault>,
+    protocol: Protocol,
+    context: Context,
+}
+
+#[derive(Debug)]
+enum Protocol {
+    V1(Box<Mutex<v1::Rank>>),
+    V2 { node: Arc<Node>, group: Arc<Group>, network: Network },
+}
+
+/// A call that was made.
+#[derive(Debug)]
+pub(crate) enum Started {
+    Running(Arc<Node>, CallId),
+    Ended(Result<Envelope>),
 }
 
 impl Communicator {
-    pub(crate) fn new(
-        (rank, size): (usize, usize),
-        mut links: Links,
-        context: Context,
-        options: &Options,
+    /// One more communicator of all the ranks of the job.
+    pub(crate) fn whole(
+        node: &Arc<Node>,
+        rank: usize,
+        network: Network,
+        timeout: Duration,
     ) -> Self {
-        let Options { tuning, timeout, .. } = *options;
-        let shape = Shape { collective: Collective::Barrier, len: 0, element_size: 1 };
-        let schedule = Schedule::new(shape, rank, size, tuning);
-        links.prepare(&schedule);
-        let plan = (shape, schedule);
-        Self { rank, size, links, context, tuning, timeout, calls: 0, plan, fault: None }
+        let group = node.group(None, rank, (0..node.hosts.len()).collect(), network);
+        Self::of_group(node, group, network, timeout)
+    }
+
+    fn of_group(node: &Arc<Node>, group: Arc<Group>, network: Network, timeout: Duration) -> Self {
+        let (rank, size, context) = (group.rank, group.members.len(), node.context.clone());
+        Self {
+            rank,
+            size,
+            timeout,
+            protocol: Protocol::V2 { node: Arc::clone(node), group, network },
+            context,
+        }
+    }
+
+    pub(crate) fn of_version_1(
+        (rank, size): (usize, usize),
+        own: v1::Rank,
+        context: &Context,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            rank,
+            size,
+            timeout,
+            protocol: Protocol::V1(Box::new(own.into())),
+            context: context.clone(),
+        }
+    }
+
+    /// A communicator of these `ranks` of this one, which it numbers from zero in that order.
+    ///
+    /// Only they call this, each with the same list, and it neither sends nor waits. It shares the
+    /// device and the queue pairs, but its calls and its failures are its own.
+    ///
+    /// ```
+    /// # use metaroce_collectives::*;
+    /// # let ranks = Communicator::loopback(3, &Options::default())?;
+    /// # let run = |communicator: Communicator| -> Result<()> {
+    /// // On each of three ranks:
+    /// if communicator.rank() != 1 {
+    ///     let mut data = [communicator.rank() as i32];
+    ///     communicator.subgroup(&[2, 0])?.broadcast(&mut data, 0)?;
+    ///     assert_eq!(data, [2]);
+    /// }
+    /// # Ok(()) };
+    /// # let threads = Vec::from_iter(ranks.into_iter().map(|rank| std::thread::spawn(move || run(rank))));
+    /// # threads.into_iter().try_for_each(|thread| thread.join().unwrap())?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn subgroup(&self, ranks: &[usize]) -> Result<Self> {
+        let Protocol::V2 { node, group, network } = &self.protocol else {
+            return Err(v1::lacks("subgroups"));
+        };
+        let mut is_free = vec![true; self.size];
+        if let Some(rank) =
+            ranks.iter().find(|&&rank| !is_free.get_mut(rank).is_some_and(std::mem::take))
+        {
+            let size = self.size;
+            return Err(Error::Usage(format!(
+                "a subgroup needs distinct ranks below {size}, but has {rank}"
+            )));
+        }
+        let outsider =
+            || Error::Usage(format!("rank {} is not in the subgroup that it makes", self.rank));
+        let rank = ranks.iter().position(|&rank| rank == self.rank).ok_or_else(outsider)?;
+        let members = ranks.iter().map(|&rank| group.members[rank]).collect();
+        Ok(Self::of_group(
+            node,
+            node.group(Some(group), rank, members, *network),
+            *network,
+            self.timeout,
+        ))
     }
 
     /// This rank, from zero.
@@ -73,18 +149,27 @@ impl Communicator {
     }
 
     /// The statistics of the queue pair to another rank, which sibling communicators share.
+    /// Until a call needs that rank, they are those of a queue pair in RESET.
     pub fn stats(&self, peer: usize) -> Option<QpStats> {
-        self.links.qp(peer).map(|qp| qp.stats())
+        match &self.protocol {
+            Protocol::V1(own) => own.lock().stats(peer),
+            Protocol::V2 { node, group, .. } => {
+                node.stats(*group.members.get(peer).filter(|_| peer != self.rank)?)
+            }
+        }
     }
 
-    /// The pattern that the last call followed.
+    /// The pattern that the last collective followed.
     pub fn last_algorithm(&self) -> Algorithm {
-        self.plan.1.algorithm
+        match &self.protocol {
+            Protocol::V1(own) => own.lock().algorithm(),
+            Protocol::V2 { node, group, .. } => node.algorithm(group),
+        }
     }
 
     /// Replaces `data` with the reduction of all ranks' `data`. All get the same bits.
     pub fn all_reduce<T: Element>(&mut self, data: &mut [T], op: Op) -> Result<()> {
-        self.run(Collective::AllReduce, Some(op), Operands { input: None, output: data })
+        self.run(Request::all_reduce(data, op)).map(drop)
     }
 
     /// Fills `output` with this rank's [`share`](Self::share) of the reduction of all inputs.
@@ -108,7 +193,7 @@ impl Communicator {
         output: &mut [T],
         op: Op,
     ) -> Result<()> {
-        self.run(Collective::ReduceScatter, Some(op), Operands { input: Some(input), output })
+        self.run(Request::reduce_scatter(input, output, op)).map(drop)
     }
 
     /// Fills `output` with all inputs in rank order. `input` is this rank's
@@ -128,7 +213,7 @@ impl Communicator {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn all_gather<T: Element>(&mut self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.run(Collective::AllGather, None, Operands { input: Some(input), output })
+        self.run(Request::all_gather(input, output)).map(drop)
     }
 
     /// Replaces `data` with that of rank `root`.
@@ -147,7 +232,7 @@ impl Communicator {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn broadcast<T: Element>(&mut self, data: &mut [T], root: usize) -> Result<()> {
-        self.run(Collective::Broadcast { root }, None, Operands { input: None, output: data })
+        self.run(Request::broadcast(data, root)).map(drop)
     }
 
     /// Sends block `j` of `input` to rank `j`, and fills block `j` of `output` from rank `j`.
@@ -167,86 +252,111 @@ impl Communicator {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn all_to_all<T: Element>(&mut self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.run(Collective::AllToAll, None, Operands { input: Some(input), output })
+        self.run(Request::all_to_all(input, output)).map(drop)
     }
 
     /// Returns once all ranks have called it.
     pub fn barrier(&mut self) -> Result<()> {
-        self.run::<i32>(Collective::Barrier, None, Operands { input: None, output: &mut [] })
+        self.run(Request::barrier())
     }
 
-    fn run<T: Element>(
+    /// Runs a [`Request::reduce`].
+    pub fn reduce<T: Element>(&mut self, data: &mut [T], op: Op, root: usize) -> Result<()> {
+        self.run(Request::reduce(data, op, root)).map(drop)
+    }
+
+    /// Runs a [`Request::gather`].
+    pub fn gather<T: Element>(&mut self, input: &[T], output: &mut [T], root: usize) -> Result<()> {
+        self.run(Request::gather(input, output, root)).map(drop)
+    }
+
+    /// Runs a [`Request::scatter`].
+    pub fn scatter<T: Element>(
         &mut self,
-        collective: Collective,
-        op: Option<Op>,
-        operands: Operands<'_, T>,
+        input: &[T],
+        output: &mut [T],
+        root: usize,
     ) -> Result<()> {
-        if let Some(fault) = &self.fault {
-            return Err(fault.clone().into());
-        }
-        let (input, output) = (operands.input.map_or(0, <[T]>::len), operands.output.len());
-        let call = Call { collective, data_type: T::TYPE, op, len: input.max(output) };
-        if let Some(complaint) = self.complaint(collective, input, output) {
-            self.stop(Fault { rank: self.rank, cause: Cause::Invalid(call) });
-            return Err(Error::Usage(complaint));
-        }
-        let shape = Shape { collective, len: call.len, element_size: size_of::<T>() };
-        if self.plan.0 != shape {
-            self.plan = (shape, Schedule::new(shape, self.rank, self.size, self.tuning));
-            self.links.prepare(&self.plan.1);
-        }
-        Execution::new(&mut self.links, self.rank, self.calls, call, self.timeout)
-            .run(&self.plan.1.steps, operands)
-            .inspect_err(|fault| self.stop(fault.clone()))?;
-        self.calls += 1;
-        Ok(())
+        self.run(Request::scatter(input, output, root)).map(drop)
     }
 
-    /// What is wrong with a call on slices of these lengths, if anything.
-    fn complaint(&self, collective: Collective, input: usize, output: usize) -> Option<String> {
-        let Self { rank, size, .. } = *self;
-        let uneven = |whole: usize, part: usize, name: &str| {
-            let share = self.share(whole).len();
-            (part != share).then(|| {
-                format!(
-                    "a {collective} of {whole} elements needs an {name} of {share} on rank {rank}, not {part}"
-                )
-            })
-        };
-        match collective {
-            Collective::ReduceScatter => uneven(input, output, "output"),
-            Collective::AllGather => uneven(output, input, "input"),
-            Collective::Broadcast { root } if root >= size => {
-                Some(format!("the root of a broadcast must be below {size}, not {root}"))
-            }
-            Collective::AllToAll if input != output || !input.is_multiple_of(size) => {
-                Some(format!(
-                    "all-to-all needs an input and an output of one length that {size} ranks divide, not {input} and {output}"
-                ))
-            }
-            _ => None,
-        }
+    /// Runs a [`Request::send`].
+    pub fn send<T: Element>(&self, data: &[T], to: usize, tag: u64) -> Result<()> {
+        self.run(Request::send(data, to, tag)).map(drop)
     }
 
-    /// Tells the others why no more calls will succeed, so that they do not blame us for going.
-    fn stop(&mut self, fault: Fault) {
-        self.links.drain();
-        if fault.cause == Cause::Lost {
-            self.links.sever(fault.rank);
+    /// Runs a [`Request::receive`].
+    ///
+    /// ```
+    /// # use metaroce_collectives::*;
+    /// # let ranks = Communicator::loopback(2, &Options::default())?;
+    /// # let run = |communicator: Communicator| -> Result<()> {
+    /// // On each of two ranks:
+    /// let (other, mut room) = (1 - communicator.rank(), [0; 64]);
+    /// communicator.send(b"hello", other, 7)?;
+    /// let Received { source, len, .. } = communicator.receive(&mut room, None, 7)?;
+    /// assert_eq!((source, &room[..len]), (other, &b"hello"[..]));
+    /// # Ok(()) };
+    /// # let threads = Vec::from_iter(ranks.into_iter().map(|rank| std::thread::spawn(move || run(rank))));
+    /// # threads.into_iter().try_for_each(|thread| thread.join().unwrap())?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn receive<'a, T: Element>(
+        &self,
+        buffer: &'a mut [T],
+        from: Option<usize>,
+        tag: u64,
+    ) -> Result<Received<&'a mut [T]>> {
+        self.run(Request::receive(buffer, from, tag))
+    }
+
+    /// Says what is wrong with the arguments of `request`, if anything, and changes nothing.
+    ///
+    /// To make a collective with such arguments fails it on all ranks, which would otherwise wait.
+    pub fn check<B>(&self, request: &mut Request<B>) -> Result<()> {
+        let operands = (request.operands)(&mut request.buffers);
+        let (_, complaint) = self.examine(request.arguments.clone(), &operands)?;
+        complaint.map_or(Ok(()), |complaint| Err(Error::Usage(complaint)))
+    }
+
+    fn examine(&self, arguments: Arguments, operands: &Operands) -> Result<(Task, Option<String>)> {
+        let (task, complaint) = arguments.task(operands, (self.rank, self.size), self.timeout);
+        if let Protocol::V1(_) = self.protocol {
+            v1::check(&task.spec)?;
         }
-        self.links.tell_all(&Notice::Stop(self.calls, fault.clone()));
-        self.links.flush_notices(FAREWELL);
-        self.fault = Some(fault);
+        Ok((task, complaint))
+    }
+
+    pub(crate) fn task(&self, arguments: Arguments, operands: &Operands) -> Result<Task> {
+        let (task, complaint) = self.examine(arguments, operands)?;
+        let Some(complaint) = complaint else { return Ok(task) };
+        let fault = Fault::new(self.rank, Cause::Invalid(task.spec.call));
+        match (&self.protocol, task.spec.call.collective) {
+            (_, Collective::Send { .. } | Collective::Receive { .. }) => {}
+            (Protocol::V1(own), _) => own.lock().stop(fault),
+            (Protocol::V2 { node, group, .. }, _) => node.accuse(group, fault),
+        }
+        Err(Error::Usage(complaint))
+    }
+
+    /// `lent` is dropped by the time that the call has ended.
+    pub(crate) fn begin(&self, task: Task, lent: Lent) -> Started {
+        match &self.protocol {
+            Protocol::V1(own) => {
+                Started::Ended(own.lock().run(task, lent).map(|()| Envelope::default()))
+            }
+            Protocol::V2 { node, group, .. } => match node.start(group, task, lent) {
+                Ok(id) => Started::Running(Arc::clone(node), id),
+                Err(error) => Started::Ended(Err(error)),
+            },
+        }
     }
 }
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        if self.fault.is_none() {
-            self.stop(Fault { rank: self.rank, cause: Cause::Left });
+        if let Protocol::V2 { node, group, .. } = &self.protocol {
+            node.leave(group);
         }
-        // The others may yet finish the calls that we have finished.
-        let left = self.fault.as_ref().is_some_and(|fault| fault.cause == Cause::Left);
-        self.links.flush_data(if left { self.timeout } else { FAREWELL });
     }
 }

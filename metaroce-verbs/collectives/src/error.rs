@@ -22,6 +22,9 @@ pub enum Error {
     /// Our own device failed.
     #[error(transparent)]
     Verbs(#[from] metaroce_verbs::Error),
+    /// A receive from any rank got no message in this time.
+    #[error("no rank sent a message with that tag within {0:?}")]
+    NoMessage(Duration),
 }
 
 impl Error {
@@ -36,13 +39,27 @@ impl Error {
 
 /// What one rank did to fail all. The rank that notices tells the others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("rank {rank} {cause}")]
+#[error("rank {rank} {cause}{hint}")]
 #[non_exhaustive]
 pub struct Fault {
     /// The rank.
     pub rank: usize,
     /// What it did.
     pub cause: Cause,
+    /// What only this rank knows of the reason. It is empty, or starts with a semicolon.
+    #[serde(skip)]
+    hint: String,
+}
+
+impl Fault {
+    pub(crate) fn new(rank: usize, cause: Cause) -> Self {
+        Self { rank, cause, hint: String::new() }
+    }
+
+    pub(crate) fn hinting(mut self, hint: impl std::fmt::Display) -> Self {
+        self.hint += &format!("; {hint}").replace(char::is_control, " ");
+        self
+    }
 }
 
 /// What a rank did. Each displays as the rest of a sentence about that rank.
@@ -82,6 +99,23 @@ pub enum Cause {
         witness: usize,
         /// What that one called.
         expected: Call,
+    },
+    /// Its call is that of another rank, but not how it divides the elements.
+    #[error("gave other counts of elements than rank {witness}")]
+    Counts {
+        /// That rank.
+        witness: usize,
+    },
+    /// It gave up a call that was under way.
+    #[error("aborted a call")]
+    Aborted,
+    /// It is alive, but the link to it has failed.
+    #[error(
+        "answers small packets, but the data of rank {sender} does not reach it: check the link between them, and its MTU"
+    )]
+    Link {
+        /// The rank at the other end.
+        sender: usize,
     },
 }
 

@@ -1,16 +1,13 @@
-//! The loops between elements and messages. Messages are little-endian and need no alignment.
+//! The loops over elements. They work on bytes, since a packet has neither a type nor an alignment.
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use crate::{DataType, Element, Op};
+use crate::{DataType, Op};
 
-/// Other crates cannot name it, which seals [`Element`].
-pub trait Kernels: Sized {
-    fn encode(message: &mut [u8], elements: &[Self]);
-    fn decode(elements: &mut [Self], message: &[u8]);
-    /// Reduces `elements` into `message`.
-    fn reduce(op: Op, message: &mut [u8], elements: &[Self]);
-}
+/// Halves are worked on as `f32`, this many at a time, since whole slices convert with vector
+/// instructions.
+const BLOCK: usize = 256;
 
 /// The reductions of two values. They compile to selects, not branches, so loops of them vectorise.
 trait Arithmetic: Copy {
@@ -66,95 +63,156 @@ macro_rules! floats {
     )*};
 }
 
-integers!(i32, i64);
+integers!(u8, i8, i16, i32, i64);
 floats!(f32, f64);
 
-#[inline(always)]
-fn each<T: Copy, const N: usize>(
-    message: &mut [u8],
-    elements: &[T],
-    update: impl Fn([u8; N], T) -> [u8; N],
-) {
-    for (bytes, &element) in message.as_chunks_mut().0.iter_mut().zip(elements) {
-        *bytes = update(*bytes, element);
-    }
-}
-
 /// Picks the operation outside the loop.
+macro_rules! reduce_as {
+    ($type:ty, $op:expr, $into:expr, $from:expr) => {{
+        let (load, store) = (<$type>::from_ne_bytes, <$type>::to_ne_bytes);
+        match $op {
+            Op::Product => each($into, $from, |a, b| store(Arithmetic::product(load(a), load(b)))),
+            Op::Min => each($into, $from, |a, b| store(load(a).least(load(b)))),
+            Op::Max => each($into, $from, |a, b| store(load(a).greatest(load(b)))),
+            _ => each($into, $from, |a, b| store(Arithmetic::sum(load(a), load(b)))),
+        }
+    }};
+}
+
 #[inline(always)]
-fn reduce_native<T: Arithmetic, const N: usize>(
-    op: Op,
-    message: &mut [u8],
-    elements: &[T],
-    load: impl Fn([u8; N]) -> T,
-    store: impl Fn(T) -> [u8; N],
+fn each<const A: usize, const B: usize>(
+    into: &mut [u8],
+    from: &[u8],
+    update: impl Fn([u8; A], [u8; B]) -> [u8; A],
 ) {
-    match op {
-        Op::Sum => each(message, elements, |a, b| store(load(a).sum(b))),
-        Op::Product => each(message, elements, |a, b| store(load(a).product(b))),
-        Op::Min => each(message, elements, |a, b| store(load(a).least(b))),
-        Op::Max => each(message, elements, |a, b| store(load(a).greatest(b))),
+    for (ours, &theirs) in into.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+        *ours = update(*ours, theirs);
     }
 }
 
-/// Works in `f32`, a block at a time, since whole slices convert with vector instructions.
-fn reduce_widened<T: Element>(op: Op, message: &mut [u8], elements: &[T])
+/// Reduces `from` into `into`, which has the same type, or `f32` for halves. An average is summed.
+pub(crate) fn reduce(op: Op, into: (DataType, &mut [u8]), from: (DataType, &[u8])) {
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    if is_x86_feature_detected!("avx2") {
+        /// Picking one NaN takes the baseline's vectors longer than the memory does.
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(op: Op, into: (DataType, &mut [u8]), from: (DataType, &[u8])) {
+            reduce_inline(op, into, from);
+        }
+        // SAFETY: this processor has AVX2.
+        return unsafe { with_avx2(op, into, from) };
+    }
+    reduce_inline(op, into, from);
+}
+
+#[inline(always)]
+fn reduce_inline(op: Op, into: (DataType, &mut [u8]), from: (DataType, &[u8])) {
+    let ((into_type, into), (from_type, from)) = (into, from);
+    let truth = |byte| u8::from(byte != 0);
+    match (from_type, op) {
+        (DataType::Bool, Op::Xor) => each(into, from, |[a], [b]| [a ^ truth(b)]),
+        (DataType::Bool, Op::Sum | Op::Max | Op::Or) => each(into, from, |[a], [b]| [a | truth(b)]),
+        (DataType::Bool, _) => each(into, from, |[a], [b]| [a & truth(b)]),
+        (_, Op::And) => each(into, from, |[a], [b]| [a & b]),
+        (_, Op::Or) => each(into, from, |[a], [b]| [a | b]),
+        (_, Op::Xor) => each(into, from, |[a], [b]| [a ^ b]),
+        (DataType::U8, _) => reduce_as!(u8, op, into, from),
+        (DataType::I8, _) => reduce_as!(i8, op, into, from),
+        (DataType::I16, _) => reduce_as!(i16, op, into, from),
+        (DataType::I32, _) => reduce_as!(i32, op, into, from),
+        (DataType::I64, _) => reduce_as!(i64, op, into, from),
+        (DataType::F32, _) => reduce_as!(f32, op, into, from),
+        (DataType::F64, _) => reduce_as!(f64, op, into, from),
+        (DataType::F16 | DataType::Bf16, _) => {
+            reduce_halves(op, (into_type, into), (from_type, from))
+        }
+    }
+}
+
+fn reduce_halves(
+    op: Op,
+    (into_type, into): (DataType, &mut [u8]),
+    (half, from): (DataType, &[u8]),
+) {
+    const WIDE: DataType = DataType::F32;
+    let (mut ours, mut theirs) = ([0; 4 * BLOCK], [0; 4 * BLOCK]);
+    for (into, from) in into.chunks_mut(BLOCK * into_type.size()).zip(from.chunks(2 * BLOCK)) {
+        let (ours, theirs) = (&mut ours[..2 * from.len()], &mut theirs[..2 * from.len()]);
+        copy((WIDE, theirs), (half, from));
+        if into_type == WIDE {
+            reduce(op, (WIDE, into), (WIDE, theirs));
+        } else {
+            copy((WIDE, ours), (half, into));
+            reduce(op, (WIDE, ours), (WIDE, theirs));
+            copy((half, into), (WIDE, ours));
+        }
+    }
+}
+
+/// Copies elements, between halves and `f32` if the types differ.
+pub(crate) fn copy((into_type, into): (DataType, &mut [u8]), (from_type, from): (DataType, &[u8])) {
+    match (into_type, from_type) {
+        (DataType::F32, DataType::F16) => widen(into, from, f16::from_ne_bytes),
+        (DataType::F32, DataType::Bf16) => widen(into, from, bf16::from_ne_bytes),
+        (DataType::F16, DataType::F32) => narrow(into, from, f16::to_ne_bytes),
+        (DataType::Bf16, DataType::F32) => narrow(into, from, bf16::to_ne_bytes),
+        // No other byte may ever be in a `bool`, whatever a peer sends.
+        (DataType::Bool, _) => each(into, from, |[_], [byte]| [u8::from(byte != 0)]),
+        _ => into.copy_from_slice(from),
+    }
+}
+
+fn widen<H: Copy + Default>(into: &mut [u8], from: &[u8], load: impl Fn([u8; 2]) -> H)
 where
-    [T]: half::slice::HalfFloatSliceExt,
+    [H]: HalfFloatSliceExt,
 {
-    use half::slice::HalfFloatSliceExt;
-    const BLOCK: usize = 256;
-
-    let (mut narrow, mut theirs, mut ours) = ([T::default(); BLOCK], [0.0; BLOCK], [0.0; BLOCK]);
-    for (bytes, elements) in message.chunks_mut(size_of_val(&narrow)).zip(elements.chunks(BLOCK)) {
-        let len = elements.len();
-        let (narrow, theirs, ours) = (&mut narrow[..len], &mut theirs[..len], &mut ours[..len]);
-        T::decode(narrow, bytes);
-        narrow.convert_to_f32_slice(theirs);
-        elements.convert_to_f32_slice(ours);
-        let pairs = theirs.iter_mut().zip(&*ours);
-        match op {
-            Op::Sum => pairs.for_each(|(a, &b)| *a = Arithmetic::sum(*a, b)),
-            Op::Product => pairs.for_each(|(a, &b)| *a = Arithmetic::product(*a, b)),
-            Op::Min => pairs.for_each(|(a, &b)| *a = a.least(b)),
-            Op::Max => pairs.for_each(|(a, &b)| *a = a.greatest(b)),
-        }
-        narrow.convert_from_f32_slice(theirs);
-        T::encode(bytes, narrow);
+    let (mut halves, mut floats) = ([H::default(); BLOCK], [0.0; BLOCK]);
+    for (into, from) in
+        into.as_chunks_mut().0.chunks_mut(BLOCK).zip(from.as_chunks().0.chunks(BLOCK))
+    {
+        halves.iter_mut().zip(from).for_each(|(half, &bytes)| *half = load(bytes));
+        halves[..from.len()].convert_to_f32_slice(&mut floats[..from.len()]);
+        into.iter_mut().zip(&floats).for_each(|(bytes, float)| *bytes = float.to_ne_bytes());
     }
 }
 
-macro_rules! elements {
-    ($($type:ty: $name:ident, $reduce:ident($($conversion:expr),*);)*) => {$(
-        impl Element for $type {
-            const TYPE: DataType = DataType::$name;
-        }
-
-        impl Kernels for $type {
-            fn encode(message: &mut [u8], elements: &[Self]) {
-                each(message, elements, |_, element| element.to_le_bytes());
-            }
-
-            fn decode(elements: &mut [Self], message: &[u8]) {
-                for (element, &bytes) in elements.iter_mut().zip(message.as_chunks().0) {
-                    *element = Self::from_le_bytes(bytes);
-                }
-            }
-
-            fn reduce(op: Op, message: &mut [u8], elements: &[Self]) {
-                $reduce(op, message, elements, $($conversion),*);
-            }
-        }
-    )*};
+fn narrow<H: Copy + Default>(into: &mut [u8], from: &[u8], store: impl Fn(H) -> [u8; 2])
+where
+    [H]: HalfFloatSliceExt,
+{
+    let (mut halves, mut floats) = ([H::default(); BLOCK], [0.0; BLOCK]);
+    for (into, from) in
+        into.as_chunks_mut().0.chunks_mut(BLOCK).zip(from.as_chunks().0.chunks(BLOCK))
+    {
+        floats.iter_mut().zip(from).for_each(|(float, &bytes)| *float = f32::from_ne_bytes(bytes));
+        halves[..from.len()].convert_from_f32_slice(&floats[..from.len()]);
+        into.iter_mut().zip(&halves).for_each(|(bytes, &half)| *bytes = store(half));
+    }
 }
 
-elements! {
-    f16: F16, reduce_widened();
-    bf16: Bf16, reduce_widened();
-    f32: F32, reduce_native(Self::from_le_bytes, Self::to_le_bytes);
-    f64: F64, reduce_native(Self::from_le_bytes, Self::to_le_bytes);
-    i32: I32, reduce_native(Self::from_le_bytes, Self::to_le_bytes);
-    i64: I64, reduce_native(Self::from_le_bytes, Self::to_le_bytes);
+/// Turns sums over `ranks` into averages. Halves are summed as `f32`, and so never come here.
+pub(crate) fn divide((data_type, sums): (DataType, &mut [u8]), ranks: usize) {
+    macro_rules! divide_as {
+        ($type:ty, $wide:ty) => {
+            for sum in sums.as_chunks_mut().0 {
+                let average = <$wide>::from(<$type>::from_ne_bytes(*sum)) / ranks as $wide;
+                *sum = (average as $type).to_ne_bytes();
+            }
+        };
+    }
+    match data_type {
+        DataType::U8 => divide_as!(u8, i32),
+        DataType::I8 => divide_as!(i8, i32),
+        DataType::I16 => divide_as!(i16, i32),
+        DataType::I32 => divide_as!(i32, i32),
+        DataType::I64 => divide_as!(i64, i64),
+        DataType::F32 => divide_as!(f32, f32),
+        DataType::F64 => divide_as!(f64, f64),
+        DataType::F16 | DataType::Bf16 | DataType::Bool => {
+            unreachable!("no plan divides {data_type}")
+        }
+    }
 }
 
 #[cfg(test)]
@@ -165,19 +223,13 @@ mod tests {
 
     const OPS: [Op; 4] = [Op::Sum, Op::Product, Op::Min, Op::Max];
 
-    fn bits<T: Element>(elements: &[T]) -> Vec<u8> {
-        let mut message = vec![0; size_of_val(elements)];
-        T::encode(&mut message, elements);
-        message
+    fn reduced(data_type: DataType, op: Op, a: &[u8], b: &[u8]) -> Vec<u8> {
+        let mut result = a.to_vec();
+        reduce(op, (data_type, &mut result), (data_type, b));
+        result
     }
 
-    fn reduced<T: Element>(op: Op, a: &[T], b: &[T]) -> Vec<u8> {
-        let mut message = bits(a);
-        T::reduce(op, &mut message, b);
-        message
-    }
-
-    fn check_special_values<T: Element>(from: impl Fn(f32) -> T) {
+    fn check_special_values<const N: usize>(data_type: DataType, from: impl Fn(f32) -> [u8; N]) {
         let (nan, odd_nan, inf) = (f32::NAN, f32::from_bits(0xffe1_2345), f32::INFINITY);
         for (a, b, results) in [
             (-1.5, 2.0, [0.5, -3.0, -1.5, 2.0]),
@@ -189,35 +241,48 @@ mod tests {
         ] {
             for (op, result) in OPS.into_iter().zip(results) {
                 // Long enough for the vector loop and its scalar tail.
-                let [a, b, result] = [a, b, result].map(|value| [from(value); 301]);
-                assert_eq!(reduced(op, &a, &b), bits(&result), "{op} of {}", T::TYPE);
-                assert_eq!(reduced(op, &b, &a), bits(&result), "{op} of {}", T::TYPE);
+                let [a, b, result] = [a, b, result].map(|value| from(value).repeat(301));
+                assert_eq!(reduced(data_type, op, &a, &b), result, "{op} of {data_type}");
+                assert_eq!(reduced(data_type, op, &b, &a), result, "{op} of {data_type}");
             }
         }
     }
 
     #[test]
     fn nans_and_zeros_have_one_result() {
-        check_special_values(f32::from);
-        check_special_values(f64::from);
-        check_special_values(f16::from_f32);
-        check_special_values(bf16::from_f32);
+        check_special_values(DataType::F32, f32::to_ne_bytes);
+        check_special_values(DataType::F64, |value| f64::from(value).to_ne_bytes());
+        check_special_values(DataType::F16, |value| f16::from_f32(value).to_ne_bytes());
+        check_special_values(DataType::Bf16, |value| bf16::from_f32(value).to_ne_bytes());
     }
 
     #[test]
     fn integers_wrap() {
-        assert_eq!(reduced(Op::Sum, &[i32::MAX], &[1]), bits(&[i32::MIN]));
-        assert_eq!(reduced(Op::Product, &[i64::MAX], &[2]), bits(&[-2i64]));
+        let [most, one, least] = [i32::MAX, 1, i32::MIN].map(i32::to_ne_bytes);
+        assert_eq!(reduced(DataType::I32, Op::Sum, &most, &one), least);
+        let [most, two, product] = [i64::MAX, 2, -2].map(i64::to_ne_bytes);
+        assert_eq!(reduced(DataType::I64, Op::Product, &most, &two), product);
+    }
+
+    #[test]
+    fn a_bool_is_only_ever_zero_or_one() {
+        let mut bools = [0; 2];
+        copy((DataType::Bool, &mut bools), (DataType::Bool, &[7, 0]));
+        assert_eq!(bools, [1, 0]);
+        for (op, result) in [(Op::Or, [1, 1]), (Op::And, [1, 0]), (Op::Xor, [0, 1])] {
+            assert_eq!(reduced(DataType::Bool, op, &bools, &[2, 255]), result, "{op}");
+        }
     }
 
     proptest! {
         #[test]
         fn halves_commute_and_round_as_their_own_arithmetic(a: u16, b: u16) {
             let (a, b) = (f16::from_bits(a), f16::from_bits(b));
+            let of = |op, a: f16, b: f16| reduced(DataType::F16, op, &a.to_ne_bytes(), &b.to_ne_bytes());
             for (op, result) in OPS.into_iter().zip([a + b, a * b, a.min(b), a.max(b)]) {
-                prop_assert_eq!(reduced(op, &[a], &[b]), reduced(op, &[b], &[a]));
+                prop_assert_eq!(of(op, a, b), of(op, b, a));
                 if !(a.is_nan() || b.is_nan() || result.is_nan() || a == b) {
-                    prop_assert_eq!(reduced(op, &[a], &[b]), bits(&[result]));
+                    prop_assert_eq!(of(op, a, b), result.to_ne_bytes());
                 }
             }
         }

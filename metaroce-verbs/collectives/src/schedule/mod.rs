@@ -1,7 +1,7 @@
-//! Who sends what to whom, as plain data.
+//! The names of the calls and of their patterns, and the schedules of version 1 of the protocol.
 //!
-//! A [`Schedule`] is one rank's part in one collective. It is made from sizes alone, so a
-//! simulator can run the very steps that a [`Communicator`](crate::Communicator) runs.
+//! A [`Schedule`] is one rank's part in one collective, as plain data. It is what a
+//! [`Communicator`](crate::Communicator) follows in a job where some rank knows only version 1.
 //!
 //! ```
 //! use metaroce_collectives::schedule::{Collective, Schedule, Shape, Tuning};
@@ -28,10 +28,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::call::Stamp;
+use crate::v1::Stamp;
 
-/// An operation that all ranks carry out together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// An operation that all ranks carry out together, or one end of a message between two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Collective {
     /// Every rank gets the reduction of all inputs. Input and output are one buffer.
@@ -49,9 +49,48 @@ pub enum Collective {
     AllToAll,
     /// No rank leaves before all have entered.
     Barrier,
+    /// The root gets the reduction of all inputs. Input and output are one buffer.
+    Reduce {
+        /// The rank that gets the result.
+        root: usize,
+    },
+    /// Each rank's input is its share of the root's output.
+    Gather {
+        /// The rank that gets the result.
+        root: usize,
+    },
+    /// Each rank's output is its share of the root's input.
+    Scatter {
+        /// The rank that has the data.
+        root: usize,
+    },
+    /// The input goes to one other rank.
+    Send {
+        /// What the receive must ask for.
+        tag: u64,
+    },
+    /// The output comes from one other rank.
+    Receive {
+        /// What the send must have.
+        tag: u64,
+    },
 }
 
 impl Collective {
+    pub(crate) fn reduces(self) -> bool {
+        matches!(self, Self::AllReduce | Self::ReduceScatter | Self::Reduce { .. })
+    }
+
+    pub(crate) fn root(self) -> Option<usize> {
+        match self {
+            Self::Broadcast { root }
+            | Self::Reduce { root }
+            | Self::Gather { root }
+            | Self::Scatter { root } => Some(root),
+            _ => None,
+        }
+    }
+
     /// Bus bandwidth over algorithm bandwidth, as nccl-tests defines them: the share of the data
     /// that must cross the link of a rank.
     pub fn bus_factor(self, ranks: usize) -> f64 {
@@ -59,7 +98,9 @@ impl Collective {
         match self {
             Self::AllReduce => 2.0 * foreign,
             Self::ReduceScatter | Self::AllGather | Self::AllToAll => foreign,
-            Self::Broadcast { .. } => 1.0,
+            Self::Gather { .. } | Self::Scatter { .. } => foreign,
+            Self::Broadcast { .. } | Self::Reduce { .. } => 1.0,
+            Self::Send { .. } | Self::Receive { .. } => 1.0,
             Self::Barrier => 0.0,
         }
     }
@@ -74,6 +115,11 @@ impl fmt::Display for Collective {
             Self::Broadcast { .. } => "broadcast",
             Self::AllToAll => "all-to-all",
             Self::Barrier => "barrier",
+            Self::Reduce { .. } => "reduce",
+            Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::Send { .. } => "send",
+            Self::Receive { .. } => "receive",
         })
     }
 }
@@ -95,10 +141,9 @@ pub struct Shape {
 pub struct Tuning {
     /// The most bytes of data in a message; at least one element is sent whatever this says.
     pub chunk_bytes: usize,
-    /// How many messages a rank sends ahead of those that it has received; at least one.
+    /// How many full messages a call may have under way; at least one. A long path gets more.
     pub depth: usize,
-    /// Up to this size for every 16 ranks, all-reduce and broadcast take log₂(ranks) hops. The more
-    /// ranks a ring has, the more data it takes to make up for its hops.
+    /// Only up to this size for every 16 ranks does an all-reduce send all its data in each hop.
     pub small_bytes: usize,
 }
 
@@ -122,8 +167,10 @@ pub enum Algorithm {
     Tree,
     /// Pieces pass from the root along a line of ranks.
     Chain,
-    /// Each rank sends straight to the ranks 1, 2, 3, ... after it.
+    /// Data goes straight to the rank that needs it.
     Pairwise,
+    /// A rank hands on half of what it has left in each hop, and gathers by doubling.
+    Halving,
 }
 
 impl fmt::Display for Algorithm {
@@ -134,6 +181,7 @@ impl fmt::Display for Algorithm {
             Self::Tree => "tree",
             Self::Chain => "chain",
             Self::Pairwise => "pairwise",
+            Self::Halving => "halving",
         })
     }
 }
@@ -170,7 +218,8 @@ impl Schedule {
     ///
     /// # Panics
     ///
-    /// If `rank` or a root is not below `ranks`, or `ranks` does not divide an all-to-all.
+    /// If `rank` or a root is not below `ranks`, or `ranks` does not divide an all-to-all, or if
+    /// version 1 lacks the collective: it has those up to [`Collective::Barrier`].
     pub fn new(shape: Shape, rank: usize, ranks: usize, tuning: Tuning) -> Self {
         let Shape { collective, len, element_size } = shape;
         assert!(rank < ranks, "there is no rank {rank} among {ranks}");
@@ -200,6 +249,7 @@ impl Schedule {
                 // Data flows one way only, so it takes a barrier for all to hear from all.
                 (algorithm, [seat.doubling(0, 0), data].concat())
             }
+            _ => panic!("version 1 has no {collective}"),
         };
         Self { algorithm, steps }
     }

@@ -83,6 +83,7 @@ fn expected(shape: Shape, rank: usize, ranks: usize) -> Vec<Origins> {
         Collective::AllToAll => {
             (0..len).map(|at| vec![(at / block, rank * block + at % block)]).collect()
         }
+        later => unreachable!("version 1 has no {later}"),
     }
 }
 

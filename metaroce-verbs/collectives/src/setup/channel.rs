@@ -30,6 +30,14 @@ pub(super) fn send(mut stream: &TcpStream, value: &impl Serialize, by: Instant) 
 }
 
 pub(super) fn receive<T: DeserializeOwned>(stream: &TcpStream, by: Instant) -> io::Result<T> {
+    receive_extended(stream, by).map(|(value, _): (T, Option<()>)| value)
+}
+
+/// A value, and the one that a later version puts after it. An earlier one ignores that.
+pub(super) fn receive_extended<T: DeserializeOwned, E: DeserializeOwned>(
+    stream: &TcpStream,
+    by: Instant,
+) -> io::Result<(T, Option<E>)> {
     let mut reader = Timed(stream, by);
     let mut prefix = [0; PREFIX];
     reader.read_exact(&mut prefix)?;
@@ -39,7 +47,8 @@ pub(super) fn receive<T: DeserializeOwned>(stream: &TcpStream, by: Instant) -> i
     }
     let mut frame = vec![0; len];
     reader.read_exact(&mut frame)?;
-    postcard::from_bytes(&frame).map_err(|_| ErrorKind::InvalidData.into())
+    let (value, rest) = postcard::take_from_bytes(&frame).map_err(|_| ErrorKind::InvalidData)?;
+    Ok((value, postcard::from_bytes(rest).ok()))
 }
 
 /// Whether a whole short frame waits on a non-blocking stream. It is an error if none ever will.

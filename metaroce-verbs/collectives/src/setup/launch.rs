@@ -10,6 +10,23 @@ use crate::{Error, Result};
 /// torchrun's, so that a firewall that is open for it is open for us.
 const DEFAULT_PORT: u16 = 29500;
 
+const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
+const PMI_RANK: &str = "PMI_RANK";
+const SLURM_RANK: &str = "SLURM_PROCID";
+
+/// Where a job's name may be, innermost launcher first.
+const JOB_NAMES: [&str; 9] = [
+    "METAROCE_JOB_ID",
+    "TORCHELASTIC_RUN_ID",
+    "OMPI_MCA_ess_base_jobid",
+    "OMPI_MCA_orte_ess_jobid",
+    "PMIX_NAMESPACE",
+    "PMI_JOBID",
+    "PMI_KVSNAME",
+    "SLURM_JOB_ID",
+    "SLURM_JOBID",
+];
+
 /// The variables of one launcher. Of several, the first that is set counts.
 struct Launcher {
     rank: &'static str,
@@ -22,16 +39,12 @@ struct Launcher {
 const LAUNCHERS: [Launcher; 4] = [
     Launcher { rank: "RANK", size: &["WORLD_SIZE"], local_size: &["LOCAL_WORLD_SIZE"] },
     Launcher {
-        rank: "OMPI_COMM_WORLD_RANK",
+        rank: OPEN_MPI_RANK,
         size: &["OMPI_COMM_WORLD_SIZE"],
         local_size: &["OMPI_COMM_WORLD_LOCAL_SIZE"],
     },
-    Launcher { rank: "PMI_RANK", size: &["PMI_SIZE"], local_size: &["MPI_LOCALNRANKS"] },
-    Launcher {
-        rank: "SLURM_PROCID",
-        size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"],
-        local_size: &[],
-    },
+    Launcher { rank: PMI_RANK, size: &["PMI_SIZE"], local_size: &["MPI_LOCALNRANKS"] },
+    Launcher { rank: SLURM_RANK, size: &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"], local_size: &[] },
 ];
 
 /// A process's place in a job, and where the ranks meet.
@@ -46,18 +59,21 @@ pub struct Launch {
     pub host: String,
     /// The TCP port on which rank 0 listens during the set-up.
     pub port: u16,
+    /// The job's name. Rank 0 refuses a rank that has another.
+    pub job: Option<String>,
 }
 
 impl Launch {
     /// Rank `rank` of `size`, where rank 0 listens on `host` and `port`.
     pub fn new(rank: usize, size: usize, host: impl Into<String>, port: u16) -> Self {
-        Self { rank, size, host: host.into(), port }
+        Self { rank, size, host: host.into(), port, job: None }
     }
 
     /// Reads the variables of torchrun, Open MPI, MPICH or Slurm; none if no launcher set any.
     ///
     /// Ranks meet at `MASTER_ADDR` and `MASTER_PORT`. Where torchrun says that its own store
-    /// listens there, they take the next port. `METAROCE_MASTER_PORT` overrides both.
+    /// listens there, they take the next port. `METAROCE_MASTER_PORT` overrides both. The job's name
+    /// is `METAROCE_JOB_ID`, or else the launcher's.
     pub fn from_env() -> Result<Option<Self>> {
         Self::read(&Variables(super::variable))
     }
@@ -74,15 +90,28 @@ impl Launch {
         let rank = variables.number(&[launcher.rank], 0..=size - 1)?.unwrap_or_default();
         let one_host =
             size == 1 || variables.number(launcher.local_size, 0..=usize::MAX)? == Some(size);
+        if launcher.rank == SLURM_RANK && rank == 0 && size > 1 && variables.is_batch_script() {
+            return Err(Error::Usage(format!(
+                "Slurm has allotted {size} tasks, but sbatch has started only this one: start the program with srun, or unset {SLURM_RANK} to run it alone"
+            )));
+        }
 
-        let nodes = || variables.first(&["SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"]);
+        // Inside an allocation, mpirun starts its helpers on the other nodes as a step of their own.
+        let is_own_step = match launcher.rank {
+            OPEN_MPI_RANK => false,
+            PMI_RANK => variables.0("SLURM_STEP_NUM_TASKS") == Some(size.to_string()),
+            _ => true,
+        };
+        let mut lists = ["SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"];
+        lists.rotate_left(usize::from(!is_own_step));
+        let nodes = || variables.first(&lists);
         let host = (variables.first(&["MASTER_ADDR"]).map(|(_, host)| host))
             .or_else(|| one_host.then(|| "127.0.0.1".to_owned()))
             .or_else(|| nodes().map(|(_, list)| first_node(&list)))
             .ok_or_else(|| {
                 Error::Usage("MASTER_ADDR is not set; set it to the host of rank 0".to_owned())
             })?;
-        Ok(Some(Self { rank, size, host, port: variables.port()? }))
+        Ok(Some(Self { rank, size, host, port: variables.port()?, job: variables.job(launcher) }))
     }
 }
 
@@ -127,6 +156,27 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         })
     }
 
+    fn is_batch_script(&self) -> bool {
+        let steps =
+            ["SLURM_STEP_ID", "SLURM_STEPID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"];
+        self.first(&["SLURM_JOB_ID", "SLURM_JOBID"]).is_some() && self.first(&steps).is_none()
+    }
+
+    fn job(&self, launcher: &Launcher) -> Option<String> {
+        let mut names =
+            JOB_NAMES.iter().filter_map(|&variable| Some((variable, self.0(variable)?)));
+        // torchrun calls a job "none" unless it is given a name.
+        let (variable, name) =
+            names.find(|found| *found != ("TORCHELASTIC_RUN_ID", "none".to_owned()))?;
+        // Steps of one allocation are jobs of their own, unless each holds a launcher.
+        let by_srun = variable.starts_with("SLURM") && launcher.rank == SLURM_RANK;
+        Some(
+            self.0("SLURM_STEP_ID")
+                .filter(|_| by_srun)
+                .map_or(name.clone(), |step| format!("{name}.{step}")),
+        )
+    }
+
     fn port(&self) -> Result<u16> {
         if let Some(port) = self.number(&["METAROCE_MASTER_PORT"], 1..=u16::MAX)? {
             return Ok(port);
@@ -147,7 +197,9 @@ mod tests {
         let pairs = || settings.split(' ').filter_map(|setting| setting.split_once('='));
         let variables = |name: &str| Some(pairs().find(|pair| pair.0 == name)?.1.to_owned());
         match Launch::read(&Variables(variables)) {
-            Ok(Some(Launch { rank, size, host, port })) => format!("{rank}/{size} {host}:{port}"),
+            Ok(Some(Launch { rank, size, host, port, job })) => {
+                format!("{rank}/{size} {host}:{port} {}", job.unwrap_or_default()).trim().to_owned()
+            }
             Ok(None) => "none".to_owned(),
             Err(error) => error.to_string(),
         }
@@ -171,6 +223,40 @@ mod tests {
         ] {
             assert_eq!(read(settings), launch, "{settings}");
         }
+    }
+
+    #[test]
+    fn a_job_has_the_name_that_its_innermost_launcher_gives() {
+        let torch = "RANK=1 WORLD_SIZE=2 MASTER_ADDR=a SLURM_JOB_ID=77 SLURM_STEP_ID=3";
+        let srun = "SLURM_PROCID=1 SLURM_NTASKS=2 MASTER_ADDR=a SLURM_JOB_ID=77 SLURM_STEP_ID=3";
+        for (settings, name) in [
+            (srun.to_owned(), "77.3"),
+            (format!("{srun} METAROCE_JOB_ID=mine"), "mine"),
+            (format!("{torch} TORCHELASTIC_RUN_ID=none"), "77"),
+            (format!("{torch} TORCHELASTIC_RUN_ID=run"), "run"),
+            (format!("{torch} PMIX_NAMESPACE=prterun-a-9@1"), "prterun-a-9@1"),
+            (format!("{torch} PMI_JOBID=5"), "5"),
+        ] {
+            assert_eq!(read(&settings), format!("1/2 a:29500 {name}"));
+        }
+    }
+
+    #[test]
+    fn mpirun_inside_sbatch_meets_at_the_first_node_of_the_allocation() {
+        let batch = "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n[1-3] SLURM_NTASKS=6 SLURM_PROCID=0";
+        let helpers = "SLURM_STEP_ID=0 SLURM_STEP_NODELIST=n[2-3] SLURM_STEP_NUM_TASKS=2";
+        for mpi in ["OMPI_COMM_WORLD_SIZE=6 OMPI_COMM_WORLD_RANK", "PMI_SIZE=6 PMI_RANK"] {
+            assert_eq!(read(&format!("{batch} {mpi}=0")), "0/6 n1:29500 7");
+            assert_eq!(read(&format!("{batch} {helpers} {mpi}=5")), "5/6 n1:29500 7");
+        }
+    }
+
+    #[test]
+    fn sbatch_without_srun_is_explained_at_once() {
+        let batch = "SLURM_JOB_ID=7 SLURM_JOB_NODELIST=n[1-3] SLURM_PROCID=0";
+        assert!(read(&format!("{batch} SLURM_NTASKS=6")).contains("start the program with srun"));
+        assert_eq!(read(&format!("{batch} SLURM_NTASKS=1")), "0/1 127.0.0.1:29500 7");
+        assert_eq!(read(&format!("{batch} SLURM_NTASKS=6 SLURM_STEP_ID=0")), "0/6 n1:29500 7.0");
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! How ranks find each other: all connect to rank 0, which passes values between them.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -9,31 +9,33 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 
+use super::address::{self, local_address, route_to};
 use super::channel::{self, after, until};
 use super::{Launch, MAX_RANKS};
+use crate::node::digest;
 use crate::schedule::Tuning;
 use crate::{Cause, Error, Fault, Result};
 
-/// Changes with the format of the set-up or of messages, and with the schedules.
+/// Every version starts as the first does, and the ranks then take the newest that all know.
 const PROTOCOL: [u8; 16] = *b"metaroce-coll/1\0";
 /// How much longer than rank 0 the others wait, so that they hear from it who was missing.
-const GRACE: Duration = Duration::from_secs(3);
+pub(super) const GRACE: Duration = Duration::from_secs(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(2);
-const CONNECT_PAUSE: Duration = Duration::from_millis(50);
-const CONNECT_ATTEMPT: Duration = Duration::from_secs(3);
 /// Connections that are kept, beyond one for each rank, while they have not said who they are.
 const MAX_STRANGERS: usize = 64;
+/// With more of a job's name, a hello would be too long for version 1.
+const NAME_BYTES: usize = 64;
 
 /// What all ranks must agree on before they connect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(crate) struct Terms {
     pub size: usize,
     pub communicators: usize,
     pub tuning: Tuning,
 }
 
 impl Terms {
-    fn difference(self, ours: Self) -> Option<String> {
+    pub(super) fn difference(self, ours: Self) -> Option<String> {
         let contrast =
             |what, theirs, ours| format!("it has {theirs} {what}, but rank 0 has {ours}");
         if self.size != ours.size {
@@ -55,81 +57,160 @@ struct Hello {
     patience: Duration,
 }
 
+/// What follows a [`Hello`] from version 2 on.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Greeting {
+    version: u8,
+    job: Option<String>,
+}
+
+impl Greeting {
+    /// None for version 1.
+    pub(super) fn new(version: u8, job: Option<&str>) -> Option<Self> {
+        let shorten = |name: &str| match name.len() <= NAME_BYTES {
+            true => name.to_owned(),
+            false => format!(
+                "{}..{:016x}",
+                &name[..name.floor_char_boundary(NAME_BYTES - 18)],
+                digest(&name)
+            ),
+        };
+        (version > 1).then(|| Self { version, job: job.map(shorten) })
+    }
+
+    fn describe_job(&self) -> String {
+        self.job.as_ref().map_or("a job with no name".to_owned(), |name| format!("job {name:?}"))
+    }
+}
+
 /// All ranks, connected through rank 0.
-pub(super) struct Meeting {
+pub(crate) struct Meeting {
     rank: usize,
     /// On rank 0, the other ranks in order. On the others, rank 0.
     streams: Vec<TcpStream>,
     timeout: Duration,
     /// Our address, as other ranks can reach it.
     pub address: IpAddr,
+    /// The newest version of the protocol that all ranks know.
+    pub version: u8,
 }
 
 impl Meeting {
     /// A job of one rank, which needs no network.
-    pub(super) fn alone() -> Self {
-        Self { rank: 0, streams: Vec::new(), timeout: GRACE, address: Ipv4Addr::LOCALHOST.into() }
+    pub(super) fn alone(version: u8) -> Self {
+        let address = Ipv4Addr::LOCALHOST.into();
+        Self { rank: 0, streams: Vec::new(), timeout: GRACE, address, version }
     }
 
     /// The part of rank 0.
-    pub(super) fn host(listener: TcpListener, terms: Terms, timeout: Duration) -> Result<Self> {
-        let (mut guests, verdict) = gather(&listener, terms, timeout).map_err(own_failure(0))?;
+    pub(super) fn host(
+        listener: TcpListener,
+        terms: Terms,
+        greeting: Option<Greeting>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let mut door = Door::new(terms, greeting, timeout);
+        let verdict = door.gather(&listener).map_err(own_failure(0))?;
+        let Door { mut guests, version, .. } = door;
         guests.sort_by_key(|(rank, _)| *rank);
         let streams: Vec<_> = guests.into_iter().map(|(_, stream)| stream).collect();
-        // Ranks on this host may have come over loopback, where the others cannot reach them.
+        // Ranks on this host may have come over loopback, where the others cannot reach them. And
+        // one that came over IPv6 had no other way.
         let addresses = streams.iter().filter_map(|stream| local_address(stream).ok());
-        let address = addresses.min_by_key(IpAddr::is_loopback);
+        let address = addresses.min_by_key(|address| (address.is_loopback(), address.is_ipv4()));
         let welcome = verdict.map(|()| address.unwrap_or(Ipv4Addr::LOCALHOST.into()));
         for stream in &streams {
             // One that has gone is found out in the first exchange.
-            let _ = channel::send(stream, &welcome, after(GRACE));
+            let _ = channel::send(stream, &(&welcome, version), after(GRACE));
         }
-        Ok(Self { rank: 0, streams, timeout, address: welcome? })
+        Ok(Self { rank: 0, streams, timeout, address: welcome?, version })
     }
 
     /// The part of every other rank.
-    pub(super) fn attend(launch: &Launch, terms: Terms, timeout: Duration) -> Result<Self> {
+    pub(super) fn attend(
+        launch: &Launch,
+        terms: Terms,
+        greeting: Option<Greeting>,
+        timeout: Duration,
+    ) -> Result<Self> {
         let (rank, deadline) = (launch.rank, after(timeout));
         let place = format!("{} port {}", launch.host, launch.port);
-        let stream = connect(launch, deadline).map_err(|error| {
-            setup_fault(0, format!("it was not at {place} within {timeout:.1?}: {error}"))
+        let stream = address::connect(launch, deadline).map_err(|error| {
+            let fault = setup_fault(0, format!("it was not at {place} within {timeout:.1?}: {error}"));
+            match error.kind() == ErrorKind::ConnectionRefused && address::is_public(launch) {
+                true => fault.hinting("if it is running, its MASTER_ADDR may be localhost, so that it listens on loopback only"),
+                false => fault,
+            }
         })?;
         let hello = Hello { protocol: PROTOCOL, rank, terms, patience: until(deadline) };
-        let welcome: Result<IpAddr, Fault> = channel::send(&stream, &hello, deadline)
-            .and_then(|()| channel::receive(&stream, deadline + GRACE))
-            .map_err(|_| {
-                setup_fault(0, format!("it died, or another program listens at {place}"))
-            })?;
+        let sent = match greeting {
+            Some(greeting) => channel::send(&stream, &(hello, greeting), deadline),
+            None => channel::send(&stream, &hello, deadline),
+        };
+        let (welcome, version): (Result<IpAddr, Fault>, _) =
+            sent.and_then(|()| channel::receive_extended(&stream, deadline + GRACE)).map_err(
+                |_| setup_fault(0, format!("it died, or another program listens at {place}")),
+            )?;
         let (hosts, own) = (welcome?, local_address(&stream).map_err(own_failure(rank))?);
-        let address = if own.is_loopback() && !hosts.is_loopback() { hosts } else { own };
-        Ok(Self { rank, streams: vec![stream], timeout, address })
+        let address = match own {
+            _ if own.is_loopback() && !hosts.is_loopback() => hosts,
+            _ if own.is_ipv4() != hosts.is_ipv4() => route_to(hosts).unwrap_or(own),
+            _ => own,
+        };
+        Ok(Self { rank, streams: vec![stream], timeout, address, version: version.unwrap_or(1) })
+    }
+
+    /// Gives every rank the values of all. If any has a fault instead, all get it.
+    pub(super) fn share<T>(&self, value: Result<T, Fault>) -> Result<Vec<T>, Fault>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        if self.rank > 0 {
+            return self.ask_host(&value);
+        }
+        let all = std::iter::once(value).chain(self.hear_guests()).collect();
+        for stream in &self.streams {
+            // One that has gone is found out by its links.
+            let _ = channel::send(stream, &all, after(GRACE));
+        }
+        all
+    }
+
+    fn ask_host<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<T, Fault> {
+        let (host, deadline) = (&self.streams[0], after(self.timeout));
+        let answer = channel::send(host, question, deadline)
+            .and_then(|()| channel::receive(host, deadline + GRACE));
+        answer.unwrap_or_else(|_| lost(0))
+    }
+
+    /// All are heard even after a fault: closing on unread data would reset their connections.
+    fn hear_guests<T: DeserializeOwned>(&self) -> Vec<Result<T, Fault>> {
+        let deadline = after(self.timeout);
+        let hear =
+            |(stream, rank)| channel::receive(stream, deadline).unwrap_or_else(|_| lost(rank));
+        self.streams.iter().zip(1..).map(hear).collect()
     }
 
     /// Gives value `j` to rank `j`, and returns the value of each rank for us. If any rank has a
     /// fault instead, all get it.
-    pub(super) fn exchange<T>(&self, values: Result<Vec<T>, Fault>) -> Result<Vec<T>, Fault>
+    pub(crate) fn exchange<T>(&self, values: Result<Vec<T>, Fault>) -> Result<Vec<T>, Fault>
     where
         T: Serialize + DeserializeOwned,
     {
-        let deadline = after(self.timeout);
-        let lost = |rank| Err(Fault { rank, cause: Cause::Lost });
         if self.rank > 0 {
-            let (host, size) = (&self.streams[0], values.as_ref().map(Vec::len).ok());
-            let answer = channel::send(host, &values, deadline)
-                .and_then(|()| channel::receive::<Result<Vec<T>, Fault>>(host, deadline + GRACE));
-            let answer = answer.unwrap_or_else(|_| lost(0))?;
-            return if size == Some(answer.len()) { Ok(answer) } else { lost(0) };
+            let answer: Vec<T> = self.ask_host(&values)?;
+            return if values.is_ok_and(|ours| ours.len() == answer.len()) {
+                Ok(answer)
+            } else {
+                lost(0)
+            };
         }
-        // All are heard even after a fault: closing on unread data would reset their connections.
         let size = self.streams.len() + 1;
-        let mut rows = vec![values];
-        rows.extend(self.streams.iter().zip(1..).map(|(stream, rank)| {
-            let row = channel::receive::<Result<Vec<T>, Fault>>(stream, deadline);
-            let row = row.unwrap_or_else(|_| lost(rank))?;
-            if row.len() == size { Ok(row) } else { lost(rank) }
-        }));
-        let mut rows: Result<Vec<_>, Fault> =
-            rows.into_iter().map(|row| row.map(Vec::into_iter)).collect();
+        let rows = std::iter::once(values).chain(self.hear_guests()).enumerate();
+        let rows = rows.map(|(rank, row)| {
+            row.and_then(|row| if row.len() == size { Ok(row) } else { lost(rank) })
+        });
+        let mut rows: Result<Vec<_>, Fault> = rows.map(|row| row.map(Vec::into_iter)).collect();
         let mut next_column = || match &mut rows {
             Ok(rows) => Ok(rows.iter_mut().filter_map(Iterator::next).collect()),
             Err(fault) => Err(fault.clone()),
@@ -143,117 +224,112 @@ impl Meeting {
     }
 }
 
-/// Where rank 0 waits for the others.
-pub(super) fn listen(launch: &Launch) -> Result<TcpListener> {
-    let Launch { host, port, .. } = launch;
-    let bind = || {
-        let mut addresses = resolve(launch)?;
-        // Many systems resolve their own name to loopback, while other hosts find the real address.
-        let is_name = bare(host).parse::<IpAddr>().is_err() && !host.contains("localhost");
-        if is_name && addresses.iter().all(|address| address.ip().is_loopback()) {
-            addresses = vec![(Ipv4Addr::UNSPECIFIED, *port).into()];
-        }
-        TcpListener::bind(&addresses[..])
-    };
-    bind().map_err(|error| {
-        let advice = match error.kind() {
-            ErrorKind::AddrInUse => "name a free port in METAROCE_MASTER_PORT",
-            _ => "MASTER_ADDR must name the host of rank 0",
-        };
-        setup_fault(0, format!("it cannot listen at {host} port {port}: {error}; {advice}")).into()
-    })
-}
-
-type Guests = Vec<(usize, TcpStream)>;
-
-/// Takes connections until all ranks are there, or until the first of them runs out of patience.
-fn gather(
-    listener: &TcpListener,
+/// Rank 0, while the others arrive.
+struct Door {
     terms: Terms,
-    timeout: Duration,
-) -> io::Result<(Guests, Result<(), Fault>)> {
-    listener.set_nonblocking(true)?;
-    // All ranks may come at once, and one that overflows the backlog loses a second or more.
-    SockRef::from(listener).listen(MAX_RANKS as i32)?;
-    let (start, mut deadline) = (Instant::now(), after(timeout));
-    let (mut guests, mut strangers, mut fault) = (Guests::new(), Vec::new(), None);
-    while guests.len() + 1 < terms.size && Instant::now() < deadline {
-        match listener.accept() {
-            Ok((stream, _)) => {
-                stream.set_nonblocking(true)?;
-                if strangers.len() == terms.size + MAX_STRANGERS {
-                    strangers.remove(0);
+    greeting: Option<Greeting>,
+    /// Ours, or that of the first guest to run out of patience.
+    deadline: Instant,
+    guests: Vec<(usize, TcpStream)>,
+    version: u8,
+    fault: Option<Fault>,
+    /// The last other job that a rank came from.
+    refused: Option<String>,
+}
+
+impl Door {
+    fn new(terms: Terms, greeting: Option<Greeting>, timeout: Duration) -> Self {
+        let (deadline, version) = (after(timeout), greeting.as_ref().map_or(1, |it| it.version));
+        Self { terms, greeting, deadline, guests: Vec::new(), version, fault: None, refused: None }
+    }
+
+    /// Takes connections until all ranks are there, or until the deadline.
+    fn gather(&mut self, listener: &TcpListener) -> io::Result<Result<(), Fault>> {
+        listener.set_nonblocking(true)?;
+        // All ranks may come at once, and one that overflows the backlog loses a second or more.
+        SockRef::from(listener).listen(MAX_RANKS as i32)?;
+        let (start, mut strangers) = (Instant::now(), Vec::new());
+        while self.guests.len() + 1 < self.terms.size && Instant::now() < self.deadline {
+            match listener.accept() {
+                Ok((stream, _)) => {
+                    stream.set_nonblocking(true)?;
+                    if strangers.len() == self.terms.size + MAX_STRANGERS {
+                        strangers.remove(0);
+                    }
+                    strangers.push(stream);
                 }
-                strangers.push(stream);
+                Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(ACCEPT_PAUSE),
+                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) => return Err(error),
             }
-            Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(ACCEPT_PAUSE),
-            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-            Err(error) => return Err(error),
+            let decided =
+                |stream: &mut TcpStream| !matches!(channel::has_short_frame(stream), Ok(false));
+            strangers.extract_if(.., decided).try_for_each(|stream| self.admit(stream))?;
         }
-        let decided =
-            |stream: &mut TcpStream| !matches!(channel::has_short_frame(stream), Ok(false));
-        for stream in strangers.extract_if(.., decided) {
-            let hello = channel::receive::<Hello>(&stream, deadline).ok();
-            let Some(hello) = hello.filter(|hello| hello.protocol == PROTOCOL) else { continue };
-            let rank = hello.rank;
-            let taken =
-                !(1..terms.size).contains(&rank) || guests.iter().any(|seen| seen.0 == rank);
-            let complaint = (hello.terms.difference(terms))
-                .or_else(|| taken.then(|| "two processes claim to be that rank".to_owned()));
-            // The rest are still awaited, so that they too learn why the job fails.
-            fault = fault.or(complaint.map(|complaint| setup_fault(rank, complaint)));
-            deadline = deadline.min(after(hello.patience));
-            stream.set_nonblocking(false)?;
-            stream.set_nodelay(true)?;
-            guests.push((rank, stream));
-        }
+        let place = listener.local_addr()?.ip();
+        Ok(self.fault.take().or_else(|| self.absence(start.elapsed(), place)).map_or(Ok(()), Err))
     }
-    let mut absent = (1..terms.size).filter(|&rank| guests.iter().all(|seen| seen.0 != rank));
-    let fault = fault.or_else(|| {
-        let (rank, waited) = (absent.next()?, start.elapsed());
-        Some(Fault { rank, cause: Cause::Absent { others: absent.collect(), waited } })
-    });
-    Ok((guests, fault.map_or(Ok(()), Err)))
-}
 
-/// Tries until `deadline`, since rank 0 may start last, and even its name may not exist yet.
-fn connect(launch: &Launch, deadline: Instant) -> io::Result<TcpStream> {
-    let attempt = |address: &SocketAddr| {
-        let stream = TcpStream::connect_timeout(address, until(deadline).min(CONNECT_ATTEMPT))?;
-        // With nobody listening on a local port, a socket can be given that port and meet itself.
-        if stream.local_addr()? == *address {
-            SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;
-            return Err(ErrorKind::ConnectionRefused.into());
+    fn admit(&mut self, stream: TcpStream) -> io::Result<()> {
+        let words = channel::receive_extended::<Hello, Greeting>(&stream, self.deadline).ok();
+        let Some((hello, greeting)) = words.filter(|(hello, _)| hello.protocol == PROTOCOL) else {
+            return Ok(());
+        };
+        let rank = hello.rank;
+        // Version 1 has no name for its job, so it cannot be told from one of ours.
+        if let Some((theirs, ours)) = greeting.as_ref().zip(self.greeting.as_ref())
+            && theirs.job != ours.job
+        {
+            let (theirs, ours) = (theirs.describe_job(), ours.describe_job());
+            let why = format!(
+                "it belongs to {theirs}, but reached rank 0 of {ours}; give each job a MASTER_PORT of its own, or one job a single METAROCE_JOB_ID"
+            );
+            let _ =
+                channel::send(&stream, &Err::<IpAddr, _>(setup_fault(rank, why)), self.deadline);
+            self.refused = Some(theirs);
+            return Ok(());
         }
-        stream.set_nodelay(true).map(|()| stream)
-    };
-    loop {
-        let outcome = resolve(launch).and_then(|addresses| {
-            let none = Err(ErrorKind::NotFound.into());
-            addresses.iter().fold(none, |outcome, address| outcome.or_else(|_| attempt(address)))
-        });
-        if outcome.is_ok() || Instant::now() + CONNECT_PAUSE >= deadline {
-            return outcome;
+        let taken = !(1..self.terms.size).contains(&rank) || self.has(rank);
+        let complaint = (hello.terms.difference(self.terms))
+            .or_else(|| taken.then(|| "two processes claim to be that rank".to_owned()));
+        // The rest are still awaited, so that they too learn why the job fails.
+        self.fault = self.fault.take().or(complaint.map(|complaint| setup_fault(rank, complaint)));
+        self.deadline = self.deadline.min(after(hello.patience));
+        self.version = self.version.min(greeting.map_or(1, |greeting| greeting.version));
+        stream.set_nonblocking(false)?;
+        stream.set_nodelay(true)?;
+        self.guests.push((rank, stream));
+        Ok(())
+    }
+
+    fn has(&self, rank: usize) -> bool {
+        self.guests.iter().any(|guest| guest.0 == rank)
+    }
+
+    /// Blames the ranks that have not come to `place`, if there are any.
+    fn absence(&self, waited: Duration, place: IpAddr) -> Option<Fault> {
+        let mut absent = (1..self.terms.size).filter(|&rank| !self.has(rank));
+        let mut fault =
+            Fault::new(absent.next()?, Cause::Absent { others: absent.collect(), waited });
+        if place.is_loopback() {
+            fault = fault.hinting("rank 0 listens on loopback only, since its MASTER_ADDR is localhost or the like, so other hosts cannot reach it");
         }
-        sleep(CONNECT_PAUSE);
+        if let Some((theirs, ours)) = self.refused.as_ref().zip(self.greeting.as_ref()) {
+            fault = fault.hinting(format!(
+                "this is {}, and a rank of {theirs} was refused",
+                ours.describe_job()
+            ));
+        }
+        Some(fault)
     }
 }
 
-fn resolve(launch: &Launch) -> io::Result<Vec<SocketAddr>> {
-    Ok((bare(&launch.host), launch.port).to_socket_addrs()?.collect())
+fn lost<T>(rank: usize) -> Result<T, Fault> {
+    Err(Fault::new(rank, Cause::Lost))
 }
 
-/// Without the brackets that an IPv6 address may have.
-fn bare(host: &str) -> &str {
-    host.trim_matches(['[', ']'])
-}
-
-fn local_address(stream: &TcpStream) -> io::Result<IpAddr> {
-    Ok(stream.local_addr()?.ip().to_canonical())
-}
-
-pub(super) fn setup_fault(rank: usize, reason: impl ToString) -> Fault {
-    Fault { rank, cause: Cause::Setup(reason.to_string()) }
+pub(crate) fn setup_fault(rank: usize, reason: impl ToString) -> Fault {
+    Fault::new(rank, Cause::Setup(reason.to_string()))
 }
 
 pub(super) fn own_failure(rank: usize) -> impl Fn(io::Error) -> Error {

@@ -1,34 +1,43 @@
-//! Connecting every rank to every other.
+//! Bringing the ranks of a job together.
 //!
-//! TCP carries the addresses and is then closed, so nothing later depends on it or on its plane.
+//! TCP or the caller's store carries the addresses and is then left, so nothing later depends on
+//! it or on its plane.
 
+mod address;
+mod assembly;
 mod channel;
 mod launch;
 mod meeting;
-mod mesh;
 mod options;
+mod store;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::RangeInclusive;
 use std::thread;
+use std::time::Duration;
 
 use metaroce_verbs::Plane;
 
+use self::assembly::assemble;
+pub(crate) use self::assembly::open;
 pub use self::launch::Launch;
-use self::meeting::{Meeting, Terms, own_failure};
+use self::meeting::{Greeting, own_failure};
+pub(crate) use self::meeting::{Meeting, Terms, setup_fault};
 pub use self::options::Options;
-use crate::{Communicator, Error, Result};
+use self::store::Board;
+pub use self::store::Store;
+use crate::{Communicator, Error, Result, v1};
 
 /// The most ranks in a job.
 pub const MAX_RANKS: usize = 4096;
-/// The most communicators that share their connections. Each takes two of the 256 tags.
+/// The most communicators from one [`Communicator::join_many`].
 pub const MAX_COMMUNICATORS: usize = 128;
 
 /// An address has room for 128 devices, and other programs may want some.
 const RANKS_PER_LOOPBACK_ADDRESS: usize = 32;
 
 impl Communicator {
-    /// Connects to all other ranks of the job, which must do the same.
+    /// Meets all other ranks of the job, which must do the same.
     pub fn join(launch: &Launch, options: &Options) -> Result<Self> {
         Ok(Self::join_many(launch, options, 1)?.remove(0))
     }
@@ -36,9 +45,51 @@ impl Communicator {
     /// Like [`join`](Self::join), for `count` communicators over the same ranks.
     ///
     /// They share a device and its queue pairs, and so a view of congestion and of failed paths.
-    /// But each has its own tags: threads can use them at once, and none waits for another.
+    /// But threads can use them at once, and none waits for another.
     pub fn join_many(launch: &Launch, options: &Options, count: usize) -> Result<Vec<Self>> {
         join(launch, options, count, None)
+    }
+
+    /// Like [`join`](Self::join), as `rank` of `size`, with no port but the device's own.
+    ///
+    /// With no planes in `options`, it takes the address that leads to `MASTER_ADDR`, or loopback.
+    ///
+    /// ```
+    /// # use std::collections::HashMap;
+    /// # use std::io;
+    /// # use std::sync::Mutex;
+    /// # use metaroce_collectives::*;
+    /// #[derive(Default)]
+    /// struct InMemory(Mutex<HashMap<String, Vec<u8>>>);
+    ///
+    /// impl Store for InMemory {
+    ///     fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
+    ///         self.0.lock().unwrap().insert(key.into(), value.into());
+    ///         Ok(())
+    ///     }
+    ///     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
+    ///         Ok(self.0.lock().unwrap().get(key).cloned())
+    ///     }
+    /// }
+    ///
+    /// let store = InMemory::default();
+    /// let run = |rank| Communicator::join_through(&store, rank, 2, &Options::default())?.barrier();
+    /// std::thread::scope(|scope| {
+    ///     let other = scope.spawn(|| run(1));
+    ///     run(0).and(other.join().unwrap())
+    /// })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn join_through(
+        store: &dyn Store,
+        rank: usize,
+        size: usize,
+        options: &Options,
+    ) -> Result<Self> {
+        let terms = terms(rank, size, 1, options)?;
+        let board = Board::new(store, rank, size, options.setup_timeout);
+        let (address, share) = (board.meet(terms)?, |card| board.share("cards", card));
+        Ok(assemble((rank, address), terms, options, options.setup_timeout, share)?.remove(0))
     }
 
     /// A whole job within this process: the communicator of each rank, to give to a thread each.
@@ -56,8 +107,8 @@ impl Communicator {
                     Plane::from_addr(address.into()).map_err(metaroce_verbs::Error::from)?;
                 options.device.planes.push(plane);
             }
-            let (host, port) = (place.ip().to_string(), place.port());
-            Ok(join(&Launch { rank, size: ranks, host, port }, &options, 1, listener)?.remove(0))
+            let launch = Launch::new(rank, ranks, place.ip().to_string(), place.port());
+            Ok(join(&launch, &options, 1, listener)?.remove(0))
         };
         thread::scope(|scope| {
             let spawn = |rank| {
@@ -82,20 +133,34 @@ fn join(
     listener: Option<TcpListener>,
 ) -> Result<Vec<Communicator>> {
     let Launch { rank, size, .. } = *launch;
+    let (terms, timeout) = (terms(rank, size, communicators, options)?, options.setup_timeout);
+    let greeting = Greeting::new(options.protocol, launch.job.as_deref());
+    let meeting = if size == 1 {
+        Meeting::alone(options.protocol)
+    } else if rank == 0 {
+        let listener = listener.map_or_else(|| address::listen(launch), Ok)?;
+        Meeting::host(listener, terms, greeting, timeout)?
+    } else {
+        Meeting::attend(launch, terms, greeting, timeout)?
+    };
+    match meeting.version {
+        1 => v1::connect(&meeting, rank, terms, options),
+        _ => assemble((rank, meeting.address), terms, options, Duration::ZERO, move |card| {
+            meeting.share(card)
+        }),
+    }
+}
+
+fn terms(rank: usize, size: usize, communicators: usize, options: &Options) -> Result<Terms> {
     check("the number of ranks", size, 1..=MAX_RANKS)?;
     check("the rank", rank, 0..=size - 1)?;
     check("the number of communicators", communicators, 1..=MAX_COMMUNICATORS)?;
     options.check()?;
-    let terms = Terms { size, communicators, tuning: options.tuning };
-    let meeting = if size == 1 {
-        Meeting::alone()
-    } else if rank == 0 {
-        let listener = listener.map_or_else(|| meeting::listen(launch), Ok)?;
-        Meeting::host(listener, terms, options.setup_timeout)?
-    } else {
-        Meeting::attend(launch, terms, options.setup_timeout)?
-    };
-    mesh::connect(&meeting, rank, terms, options)
+    Ok(Terms { size, communicators, tuning: options.tuning })
+}
+
+pub(crate) fn random() -> u64 {
+    getrandom::u64().unwrap_or_default()
 }
 
 fn check(what: &str, value: usize, range: RangeInclusive<usize>) -> Result<()> {

@@ -22,6 +22,11 @@ pub struct Options {
     /// How long a collective waits for a rank that is alive, but busy elsewhere: 10 minutes. A
     /// dead one is noticed within seconds, whatever this says.
     pub timeout: Duration,
+    /// The round-trip time to choose schedules for, instead of the one that the set-up measures.
+    pub rtt: Option<Duration>,
+    /// For tests: the newest version of the protocol to offer.
+    #[doc(hidden)]
+    pub protocol: u8,
 }
 
 impl Default for Options {
@@ -32,24 +37,27 @@ impl Default for Options {
             tuning: Tuning::default(),
             setup_timeout: Duration::from_secs(30),
             timeout: Duration::from_secs(600),
+            rtt: None,
+            protocol: 2,
         }
     }
 }
 
 impl Options {
-    /// The defaults, changed by `METAROCE_PLANES`, `METAROCE_PROFILES`, `METAROCE_SETUP_TIMEOUT`
-    /// and `METAROCE_COLLECTIVE_TIMEOUT`.
+    /// The defaults, changed by `METAROCE_PLANES`, `METAROCE_PROFILES`, `METAROCE_SETUP_TIMEOUT`,
+    /// `METAROCE_COLLECTIVE_TIMEOUT` and `METAROCE_COLLECTIVE_RTT`.
     pub fn from_env() -> Result<Self> {
         Self::with_device(config_from_env().map_err(|error| Error::Usage(error.to_string()))?)
     }
 
-    /// Like [`from_env`](Self::from_env), but only the timeouts come from the environment.
+    /// Like [`from_env`](Self::from_env), but only the times come from the environment.
     pub fn with_device(device: DeviceConfig) -> Result<Self> {
         let defaults = Self::default();
         Ok(Self {
             device,
             setup_timeout: duration("METAROCE_SETUP_TIMEOUT")?.unwrap_or(defaults.setup_timeout),
             timeout: duration("METAROCE_COLLECTIVE_TIMEOUT")?.unwrap_or(defaults.timeout),
+            rtt: duration("METAROCE_COLLECTIVE_RTT")?,
             ..defaults
         })
     }

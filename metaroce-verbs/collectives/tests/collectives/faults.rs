@@ -1,25 +1,21 @@
 //! Ranks that disagree, leave or dawdle.
 
 use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::Duration;
 
-use metaroce_collectives::{Cause, Communicator, Error, Op, Options, Result};
+use metaroce_collectives::{Cause, Communicator, Error, Op, Options, Request, Result};
 use metaroce_verbs::Profiles;
 
-use crate::{in_parallel, job};
+use crate::relay::relayed_job;
+use crate::{assert_blames, in_parallel, job};
 
 type Call = fn(&mut Communicator) -> Result<()>;
 
 fn sum(communicator: &mut Communicator, len: usize) -> Result<()> {
     communicator.all_reduce(&mut vec![1.0_f32; len], Op::Sum)
-}
-
-fn assert_blames(outcome: Result<()>, culprit: usize, is_cause: impl Fn(&Cause) -> bool) {
-    match outcome {
-        Err(Error::Rank(fault)) if fault.rank == culprit && is_cause(&fault.cause) => {}
-        other => panic!("rank {culprit} is not blamed in {other:?}"),
-    }
 }
 
 #[test]
@@ -105,4 +101,57 @@ fn a_rank_that_is_too_slow_is_named_and_told() {
         (!is_slow).then(|| others_gave_up.wait());
         assert_blames(outcome, 2, |cause| matches!(cause, Cause::Late(_)));
     });
+}
+
+#[test]
+fn other_counts_are_blamed_on_the_odd_rank() {
+    job(3, &Options::default(), |world| {
+        let counts = if world.rank() == 1 { [3, 1, 2] } else { [2, 1, 3] };
+        let gather = Request::all_gather_in_place([0; 6]).with_counts(counts);
+        let outcome = world.subgroup(&[0, 1, 2]).unwrap().run(gather);
+        assert_blames(outcome.map(drop), 1, |cause| *cause == Cause::Counts { witness: 0 });
+
+        // Rank 2 expects little from rank 1, and so does not invite it to send much.
+        if world.rank() > 0 {
+            let sent = [0, [0, 100_000, 0][world.rank()]];
+            let swap = Request::all_to_all(vec![0; sent[1]], vec![0; world.rank() - 1]);
+            let outcome =
+                world.subgroup(&[1, 2]).unwrap().run(swap.with_splits(sent, [world.rank() - 1, 0]));
+            assert_blames(outcome.map(drop), 1, |cause| *cause == Cause::Counts { witness: 0 });
+        }
+    });
+}
+
+/// Five ranks reduce, while rank 2 gets only packets up to `longest`. With zero, it sends none either.
+fn with_rank_2_cut_off(longest: usize, is_cause: impl Fn(&Cause) -> bool + Sync) {
+    let mut options = Options::default();
+    let profile = "[profile.local.limits]\nqp_timeout = \"2500ms\"";
+    options.device.profiles = Profiles::from_toml(profile).unwrap();
+    let (is_cut, together) = (AtomicBool::new(false), Barrier::new(5));
+    let passes = |[from, to]: [u8; 2], len| {
+        let is_hit = to == 2 && len > longest || from == 2 && longest == 0;
+        !(is_hit && is_cut.load(Relaxed))
+    };
+    relayed_job(&[0, 1, 2, 3, 4], &options, passes, |mut communicator| {
+        together.wait();
+        is_cut.store(true, Relaxed);
+        together.wait();
+        // A rank that hears nothing at all cannot know that it is the one.
+        if longest > 0 || communicator.rank() != 2 {
+            let outcome = sum(&mut communicator, 1 << 20);
+            together.wait();
+            return assert_blames(outcome, 2, &is_cause);
+        }
+        together.wait();
+    });
+}
+
+#[test]
+fn a_rank_that_gets_no_large_packets_is_named_with_its_link() {
+    with_rank_2_cut_off(1200, |cause| matches!(cause, Cause::Link { .. }));
+}
+
+#[test]
+fn a_rank_that_cannot_be_reached_is_named_by_all_others() {
+    with_rank_2_cut_off(0, |cause| *cause == Cause::Lost);
 }

@@ -1,15 +1,21 @@
 //! Ranks as threads, over real sockets on loopback.
 
 mod faults;
+mod handles;
+mod messages;
+mod names;
+mod properties;
+mod relay;
 mod results;
 mod setup;
+mod versions;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use metaroce_collectives::{Communicator, Launch, Options};
+use metaroce_collectives::{Cause, Communicator, Error, Launch, Options, Result};
 use metaroce_verbs::Plane;
 
 /// Runs `work` on each of `inputs` at once.
@@ -34,6 +40,14 @@ fn job<R: Send>(
     let mut options = options.clone();
     options.device.planes = vec![Plane::from_addr(address.into()).unwrap()];
     in_parallel(Communicator::loopback(ranks, &options).unwrap(), work)
+}
+
+#[track_caller]
+fn assert_blames(outcome: Result<()>, culprit: usize, is_cause: impl Fn(&Cause) -> bool) {
+    match outcome {
+        Err(Error::Rank(fault)) if fault.rank == culprit && is_cause(&fault.cause) => {}
+        other => panic!("rank {culprit} is not blamed in {other:?}"),
+    }
 }
 
 /// Rank 0 of a job that meets at a free port. Each test has a `host` of its own, so that no other

@@ -6,14 +6,14 @@ use metaroce_collectives::{Communicator, Element, Launch, Op, Options, bf16, f16
 use crate::{in_parallel, job, launch};
 
 /// Tiny chunks, so that short vectors take every path.
-fn finely_cut() -> Options {
+pub(crate) fn finely_cut() -> Options {
     let mut options = Options::default();
     let tuning = &mut options.tuning;
     (tuning.chunk_bytes, tuning.depth, tuning.small_bytes) = (256, 2, 64);
     options
 }
 
-fn check_each_collective(communicator: &mut Communicator, len: usize) {
+pub(crate) fn check_each_collective(communicator: &mut Communicator, len: usize) {
     let (rank, size) = (communicator.rank(), communicator.size());
     let value = |rank: usize, index: usize| (index * 1000 + rank) as i64;
     let vector = |rank, len| (0..len).map(|index| value(rank, index)).collect::<Vec<_>>();
@@ -113,6 +113,37 @@ fn all_ranks_get_the_same_bits() {
         bits
     });
     assert!(results.iter().all(|bits| *bits == results[0]));
+}
+
+#[test]
+fn halves_are_rounded_once() {
+    job(9, &finely_cut(), |mut communicator| {
+        for len in [9, 900] {
+            // Next to 256, bf16 has steps of two, so a one that is added alone is lost.
+            let value = if communicator.rank() == 4 { 256.0 } else { 1.0 };
+            let (mut data, mut part) =
+                (vec![bf16::from_f32(value); len], vec![bf16::ZERO; len / 9]);
+            communicator.reduce_scatter(&data, &mut part, Op::Sum).unwrap();
+            communicator.all_reduce(&mut data, Op::Sum).unwrap();
+            assert!(data.iter().chain(&part).all(|sum| sum.to_f32() == 264.0));
+
+            let mut data = vec![f16::MAX; len];
+            communicator.all_reduce(&mut data, Op::Average).unwrap();
+            assert!(data == vec![f16::MAX; len]);
+        }
+    });
+}
+
+#[test]
+fn queue_pairs_are_made_as_needed_and_shared_by_subgroups() {
+    job(24, &Options::default(), |mut world| {
+        world.all_reduce(&mut vec![0_u8; 1 << 20], Op::Sum).unwrap();
+        world.subgroup(&Vec::from_iter(0..24)).unwrap().barrier().unwrap();
+        let count = world.context().stats().qps.len();
+        assert!(count <= 14, "{count} queue pairs");
+        assert!((0..24).all(|peer| world.stats(peer).is_some() == (peer != world.rank())));
+        world.barrier().unwrap();
+    });
 }
 
 #[test]

@@ -2,10 +2,12 @@
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::thread;
 use std::time::Duration;
 
-use metaroce_collectives::{Communicator, Error, Launch, Options};
+use metaroce_collectives::{Communicator, Error, Launch, Op, Options};
 
+use crate::relay::InMemory;
 use crate::{in_parallel, launch};
 
 /// The error of each process, given its rank and its idea of the size.
@@ -72,11 +74,50 @@ fn strangers_do_not_disturb_the_meeting() {
                 stream.write_all(words).unwrap();
                 return stream;
             }
-            std::thread::sleep(Duration::from_millis(10));
+            thread::sleep(Duration::from_millis(10));
         };
         let words: [&[u8]; 4] = [b"", b"GET / HTTP/1.0\r\n\r\n", b"\x02\0\0\0hi", b"\x09\0\0\0"];
         let _strangers = (rank == 1).then(|| words.map(stranger));
         let launch = Launch::new(rank, place.size, &place.host, place.port);
         Communicator::join(&launch, &Options::default()).unwrap().barrier().unwrap();
     });
+}
+
+#[test]
+fn a_rank_of_another_job_is_refused_and_the_right_one_is_still_awaited() {
+    let place = launch(9, 2);
+    let join = |rank, job: &str| {
+        let mut launch = Launch::new(rank, 2, &place.host, place.port);
+        launch.job = Some(job.to_owned());
+        Communicator::join(&launch, &Options::default())?.barrier()
+    };
+    thread::scope(|scope| {
+        let first = scope.spawn(|| join(0, "apples"));
+        let error = join(1, "pears").unwrap_err().to_string();
+        assert!(error.contains(r#"job "pears", but reached rank 0 of job "apples""#), "{error}");
+        join(1, "apples").and(first.join().unwrap()).unwrap();
+    });
+}
+
+#[test]
+fn a_store_serves_one_job_after_another() {
+    let (store, mut hurried) = (InMemory::default(), Options::default());
+    hurried.setup_timeout = Duration::from_millis(100);
+    let error = Communicator::join_through(&store, 0, 3, &hurried).unwrap_err();
+    assert!(error.to_string().starts_with("rank 1 and rank 2 did not arrive"), "{error}");
+    // Each rank in turn comes last, and so lets the others find what the job before has left.
+    for last in 0..3 {
+        in_parallel(0..3, |rank| {
+            thread::sleep(Duration::from_millis(50) * u32::from(rank == last));
+            let mut communicator =
+                Communicator::join_through(&store, rank, 3, &Options::default()).unwrap();
+            let mut data = [last as i32];
+            communicator.all_reduce(&mut data, Op::Sum).unwrap();
+            assert_eq!(data, [3 * last as i32]);
+        });
+    }
+    let join = |(rank, size)| Communicator::join_through(&store, rank, size, &Options::default());
+    for outcome in in_parallel([(0, 2), (1, 3)], join) {
+        assert_eq!(outcome.unwrap_err().rank(), Some(1));
+    }
 }

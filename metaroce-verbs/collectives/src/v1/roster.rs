@@ -12,7 +12,7 @@ use crate::{Call, Cause, Fault};
 
 /// What one rank tells all others. Calls are numbered from zero on each communicator.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Notice {
+pub(super) enum Notice {
     /// The sender is in this call.
     Present(u64, Call),
     /// Neither this call nor a later one can succeed. It is the sender's last notice.
@@ -20,7 +20,7 @@ pub(crate) enum Notice {
 }
 
 #[derive(Debug)]
-pub(crate) struct Roster {
+pub(super) struct Roster {
     /// The last call that each rank has said it was in.
     present: Vec<Option<(u64, Call)>>,
     /// The highest number among those, which spares a healthy call from looking at them.
@@ -29,11 +29,11 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    pub(crate) fn new(ranks: usize) -> Self {
+    pub(super) fn new(ranks: usize) -> Self {
         Self { present: vec![None; ranks], newest: None, stop: None }
     }
 
-    pub(crate) fn record(&mut self, rank: usize, notice: Notice) {
+    pub(super) fn record(&mut self, rank: usize, notice: Notice) {
         match notice {
             Notice::Present(number, call) => {
                 self.present[rank] = Some((number, call));
@@ -48,12 +48,12 @@ impl Roster {
     }
 
     /// Why call `number` cannot succeed, if a rank has said so.
-    pub(crate) fn stop(&self, number: u64) -> Option<&Fault> {
+    pub(super) fn stop(&self, number: u64) -> Option<&Fault> {
         self.stop.as_ref().filter(|(first, _)| *first <= number).map(|(_, fault)| fault)
     }
 
     /// The ranks that have said they are in call `number`, with their arguments.
-    pub(crate) fn callers(&self, number: u64) -> impl Iterator<Item = (usize, Call)> {
+    pub(super) fn callers(&self, number: u64) -> impl Iterator<Item = (usize, Call)> {
         let news = if self.newest >= Some(number) { &self.present[..] } else { &[] };
         news.iter().enumerate().filter_map(move |(rank, present)| {
             present.filter(|&(theirs, _)| theirs == number).map(|(_, call)| (rank, call))
@@ -61,22 +61,22 @@ impl Roster {
     }
 
     /// The lowest rank that is not known to have reached call `number`.
-    pub(crate) fn absentee(&self, number: u64) -> Option<usize> {
+    pub(super) fn absentee(&self, number: u64) -> Option<usize> {
         self.present.iter().position(|present| present.is_none_or(|(theirs, _)| theirs < number))
     }
 
     /// Blames a rank that never reached call `number`, or else the one that we `awaited`.
-    pub(crate) fn latecomer(&self, number: u64, awaited: usize, timeout: Duration) -> Fault {
-        Fault { rank: self.absentee(number).unwrap_or(awaited), cause: Cause::Late(timeout) }
+    pub(super) fn latecomer(&self, number: u64, awaited: usize, timeout: Duration) -> Fault {
+        Fault::new(self.absentee(number).unwrap_or(awaited), Cause::Late(timeout))
     }
 
     /// Blames the lowest rank that differs from the most common call. In a tie, the call of the
     /// lowest rank counts as right, so that all ranks blame the same one.
-    pub(crate) fn dissenter(&self, number: u64) -> Option<Fault> {
+    pub(super) fn dissenter(&self, number: u64) -> Option<Fault> {
         let callers: Vec<_> = self.callers(number).collect();
         let votes = |call| callers.iter().filter(|&&(_, theirs)| theirs == call).count();
         let &(witness, expected) = callers.iter().rev().max_by_key(|&&(_, call)| votes(call))?;
         let &(rank, call) = callers.iter().find(|&&(_, call)| call != expected)?;
-        Some(Fault { rank, cause: Cause::Mismatch { call, witness, expected } })
+        Some(Fault::new(rank, Cause::Mismatch { call, witness, expected }))
     }
 }

@@ -1,11 +1,11 @@
 //! A queue pair between every two ranks.
 
-use metaroce_verbs::{Access, Context, Endpoint, Mtu, Plane, Qp};
+use metaroce_verbs::{Access, Context, Endpoint, Mtu, Qp};
 
-use super::Options;
-use super::meeting::{Meeting, Terms, setup_fault};
-use crate::links::{Link, Links, Queues};
-use crate::{Communicator, Fault, Result};
+use super::Rank;
+use super::links::{Link, Links, Queues};
+use crate::setup::{self, Meeting, Terms, setup_fault};
+use crate::{Communicator, Fault, Options, Result};
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -16,7 +16,7 @@ struct Mesh {
 }
 
 /// Three exchanges: endpoints, MTUs, and that all are ready. Each passes on any rank's failure.
-pub(super) fn connect(
+pub(crate) fn connect(
     meeting: &Meeting,
     rank: usize,
     terms: Terms,
@@ -48,7 +48,13 @@ pub(super) fn connect(
     let Mesh { context, communicators } = mesh;
     let communicator = |(queues, links)| {
         let links = Links::new(queues, links, terms.tuning);
-        Communicator::new((rank, terms.size), links, context.clone(), options)
+        let place = (rank, terms.size);
+        Communicator::of_version_1(
+            place,
+            Rank::new(rank, links, terms.tuning),
+            &context,
+            options.timeout,
+        )
     };
     Ok(communicators.into_iter().map(communicator).collect())
 }
@@ -60,11 +66,7 @@ impl Mesh {
         terms: Terms,
         options: &Options,
     ) -> Result<Self, Failure> {
-        let mut config = options.device.clone();
-        if config.planes.is_empty() {
-            config.planes.push(Plane::from_addr(meeting.address)?);
-        }
-        let context = Context::open(config)?;
+        let context = setup::open(options, meeting.address)?;
         let pd = context.alloc_pd();
         let mut communicators: Vec<(_, Vec<Option<Link>>)> = Vec::new();
         for index in 0..terms.communicators {

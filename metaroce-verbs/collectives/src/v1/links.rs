@@ -11,8 +11,8 @@ use metaroce_verbs::{
     Tag, Wc, WcOpcode, WcStatus,
 };
 
-use crate::call::Stamp;
-use crate::roster::{Notice, Roster};
+use super::Stamp;
+use super::roster::{Notice, Roster};
 use crate::schedule::{Schedule, Tuning};
 
 /// The notices that a peer can send while we do not look: two calls' presence, and its last.
@@ -21,13 +21,13 @@ const NOTICE_BYTES: usize = 128;
 
 /// The queues that a communicator's links share.
 #[derive(Debug)]
-pub(crate) struct Queues {
+pub(super) struct Queues {
     cq: Cq,
     notices: Srq,
 }
 
 impl Queues {
-    pub(crate) fn new(pd: &Pd, ranks: usize) -> metaroce_verbs::Result<Self> {
+    pub(super) fn new(pd: &Pd, ranks: usize) -> metaroce_verbs::Result<Self> {
         let cq = pd.context().create_cq(metaroce_verbs::limits::MAX_CQ_DEPTH)?;
         let notices = pd.create_srq(NOTICES_PER_PEER * ranks)?;
         for _ in 0..NOTICES_PER_PEER * ranks {
@@ -37,7 +37,7 @@ impl Queues {
     }
 
     /// The link of communicator `index`: on a new queue pair, or else on that of the `first`.
-    pub(crate) fn link(
+    pub(super) fn link(
         &self,
         pd: &Pd,
         index: u8,
@@ -56,8 +56,8 @@ impl Queues {
 
 /// The way to one other rank.
 #[derive(Debug)]
-pub(crate) struct Link {
-    pub(crate) data: Qp,
+pub(super) struct Link {
+    pub(super) data: Qp,
     control: Qp,
     state: LinkState,
 }
@@ -80,7 +80,7 @@ struct LinkState {
 }
 
 #[derive(Debug)]
-pub(crate) struct Links {
+pub(super) struct Links {
     /// By rank. We have none to ourselves.
     links: Vec<Option<Link>>,
     ranks_by_qp: HashMap<QpNum, usize>,
@@ -90,22 +90,22 @@ pub(crate) struct Links {
     pool: Vec<BytesMut>,
     /// The first rank that vanished without a last notice.
     lost: Option<usize>,
-    pub(crate) roster: Roster,
+    pub(super) roster: Roster,
 }
 
 impl Links {
-    pub(crate) fn new(queues: Queues, links: Vec<Option<Link>>, tuning: Tuning) -> Self {
+    pub(super) fn new(queues: Queues, links: Vec<Option<Link>>, tuning: Tuning) -> Self {
         let numbers = links.iter().map(|link| link.as_ref().map(|link| link.data.qp_num()));
         let ranks_by_qp = numbers.enumerate().filter_map(|(rank, qp)| Some((qp?, rank))).collect();
         let roster = Roster::new(links.len());
         Self { links, ranks_by_qp, queues, tuning, pool: Vec::new(), lost: None, roster }
     }
 
-    pub(crate) fn ranks(&self) -> usize {
+    pub(super) fn ranks(&self) -> usize {
         self.links.len()
     }
 
-    pub(crate) fn qp(&self, peer: usize) -> Option<&Qp> {
+    pub(super) fn qp(&self, peer: usize) -> Option<&Qp> {
         Some(&self.links.get(peer)?.as_ref()?.data)
     }
 
@@ -113,18 +113,18 @@ impl Links {
         self.links[peer].as_mut().expect("no rank sends to itself")
     }
 
-    pub(crate) fn buffer(&mut self) -> BytesMut {
+    pub(super) fn buffer(&mut self) -> BytesMut {
         let len = size_of::<Stamp>() + self.tuning.chunk_bytes;
         self.pool.pop().unwrap_or_else(|| BytesMut::zeroed(len))
     }
 
-    pub(crate) fn recycle(&mut self, buffer: BytesMut) {
+    pub(super) fn recycle(&mut self, buffer: BytesMut) {
         self.pool.push(buffer);
     }
 
     /// Posts receives for `schedule` and for a call like it, which a quick peer may start early.
     /// They stay posted, so memory grows only with the peers that are used, and how heavily.
-    pub(crate) fn prepare(&mut self, schedule: &Schedule) {
+    pub(super) fn prepare(&mut self, schedule: &Schedule) {
         let mut messages = vec![0; self.links.len()];
         for peer in schedule.steps.iter().filter_map(|step| step.from) {
             messages[peer] += 1;
@@ -136,7 +136,7 @@ impl Links {
     }
 
     /// Posts a buffer for `peer`, as must be done for each one that is taken.
-    pub(crate) fn post_receive(&mut self, peer: usize) {
+    pub(super) fn post_receive(&mut self, peer: usize) {
         let receive = RecvWr::new(peer as u64, self.buffer());
         if self.link(peer).data.post_recv(receive).is_err() {
             self.sever(peer);
@@ -144,27 +144,27 @@ impl Links {
     }
 
     /// The oldest message of `peer`.
-    pub(crate) fn peek(&mut self, peer: usize) -> Option<&[u8]> {
+    pub(super) fn peek(&mut self, peer: usize) -> Option<&[u8]> {
         self.link(peer).state.inbox.front().map(|(buffer, len)| &buffer[..*len])
     }
 
     /// The buffer of the oldest message of `peer`.
-    pub(crate) fn take(&mut self, peer: usize) -> Option<BytesMut> {
+    pub(super) fn take(&mut self, peer: usize) -> Option<BytesMut> {
         self.link(peer).state.inbox.pop_front().map(|(buffer, _)| buffer)
     }
 
-    pub(crate) fn has_room(&mut self, peer: usize) -> bool {
+    pub(super) fn has_room(&mut self, peer: usize) -> bool {
         self.link(peer).state.sends.len() < self.tuning.depth
     }
 
     /// Sends the first `len` bytes of a buffer, which then returns to the pool.
-    pub(crate) fn send(&mut self, peer: usize, mut buffer: BytesMut, len: usize) {
+    pub(super) fn send(&mut self, peer: usize, mut buffer: BytesMut, len: usize) {
         // Cut off and joined again later, since growing a truncated buffer would zero it.
         let rest = buffer.split_off(len);
         self.post_send(peer, buffer.into(), Some(rest));
     }
 
-    pub(crate) fn send_inline(&mut self, peer: usize, message: &[u8]) {
+    pub(super) fn send_inline(&mut self, peer: usize, message: &[u8]) {
         self.post_send(peer, Sge::inline(message), None);
     }
 
@@ -177,7 +177,7 @@ impl Links {
     }
 
     /// Sends `notice` to every rank that may still be listening.
-    pub(crate) fn tell_all(&mut self, notice: &Notice) {
+    pub(super) fn tell_all(&mut self, notice: &Notice) {
         let mut room = [0; NOTICE_BYTES];
         let message = &*postcard::to_slice(notice, &mut room).expect("a notice fits its buffer");
         for (peer, link) in self.links.iter_mut().enumerate() {
@@ -193,7 +193,7 @@ impl Links {
     /// Makes the transport find out whether `peer` is still there. An empty write needs no
     /// receive, so a busy rank can be asked for ever. Keepalives would do the same, but between
     /// all ranks and all the time.
-    pub(crate) fn probe(&mut self, peer: usize) {
+    pub(super) fn probe(&mut self, peer: usize) {
         let Link { control, state, .. } = self.link(peer);
         if state.probing {
             return;
@@ -206,46 +206,46 @@ impl Links {
     }
 
     /// Gives up on `peer`.
-    pub(crate) fn sever(&mut self, peer: usize) {
+    pub(super) fn sever(&mut self, peer: usize) {
         if let Some(Some(Link { state, .. })) = self.links.get_mut(peer) {
             state.broken = true;
             self.lost = self.lost.or((!state.stopped).then_some(peer));
         }
     }
 
-    pub(crate) fn is_broken(&mut self, peer: usize) -> bool {
+    pub(super) fn is_broken(&mut self, peer: usize) -> bool {
         self.link(peer).state.broken
     }
 
-    pub(crate) fn lost(&self) -> Option<usize> {
+    pub(super) fn lost(&self) -> Option<usize> {
         self.lost
     }
 
     /// Deals with one completion, waiting up to `timeout` for it. Says whether one came.
-    pub(crate) fn wait(&mut self, timeout: Duration) -> bool {
+    pub(super) fn wait(&mut self, timeout: Duration) -> bool {
         self.queues.cq.wait_timeout(timeout).map(|wc| self.complete(wc)).is_some()
     }
 
     /// Deals with all completions that are there.
-    pub(crate) fn drain(&mut self) {
+    pub(super) fn drain(&mut self) {
         while let Some(wc) = self.queues.cq.poll() {
             self.complete(wc);
         }
     }
 
     /// Deals with completions until `done`, for `limit` at most.
-    pub(crate) fn wait_until(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) {
+    pub(super) fn wait_until(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) {
         let start = Instant::now();
         while !done(self) && self.wait(limit.saturating_sub(start.elapsed())) {}
     }
 
     /// Waits until all data has been delivered, for `limit` at most.
-    pub(crate) fn flush_data(&mut self, limit: Duration) {
+    pub(super) fn flush_data(&mut self, limit: Duration) {
         self.wait_until(limit, |links| links.listeners().all(|state| state.sends.is_empty()));
     }
 
     /// Waits until all notices have been delivered, for `limit` at most.
-    pub(crate) fn flush_notices(&mut self, limit: Duration) {
+    pub(super) fn flush_notices(&mut self, limit: Duration) {
         self.wait_until(limit, |links| {
             links.listeners().all(|state| state.unacknowledged_notices == 0)
         });

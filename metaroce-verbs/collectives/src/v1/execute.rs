@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use metaroce_verbs::{BytesMut, Inline};
 
-use crate::call::Stamp;
-use crate::links::Links;
-use crate::roster::Notice;
+use super::Stamp;
+use super::links::Links;
+use super::roster::Notice;
 use crate::schedule::Step;
-use crate::{Call, Cause, Element, Fault};
+use crate::{Call, Cause, DataType, Fault, kernels};
 
 /// Waiting is counted in ticks, so that a pause of our own process is held against nobody.
 const TICK: Duration = Duration::from_millis(50);
@@ -24,37 +24,40 @@ const ROLL_CALL: Duration = Duration::from_secs(2);
 const PACKET_BYTES: usize = 4096;
 
 /// The caller's slices.
-pub(crate) struct Operands<'a, T> {
+pub(super) struct Operands<'a> {
+    pub(super) data_type: DataType,
     /// None if the output is the input too.
-    pub(crate) input: Option<&'a [T]>,
-    pub(crate) output: &'a mut [T],
+    pub(super) input: Option<&'a [u8]>,
+    pub(super) output: &'a mut [u8],
 }
 
-impl<T: Element> Operands<'_, T> {
+impl Operands<'_> {
     /// Does the local part of `step` on `data`, which holds what was received, if anything was.
     fn apply(&mut self, step: &Step, call: &Call, data: &mut [u8]) {
+        let (data_type, len) = (self.data_type, data.len());
         if let Some(at) = step.read {
-            let input = &self.input.unwrap_or(self.output)[at..][..step.len];
+            let input = &self.input.unwrap_or(self.output)[at * data_type.size()..][..len];
             match call.op.filter(|_| step.from.is_some()) {
-                Some(op) => T::reduce(op, data, input),
-                None => T::encode(data, input),
+                Some(op) => kernels::reduce(op, (data_type, data), (data_type, input)),
+                None => data.copy_from_slice(input),
             }
         }
         if let Some(at) = step.write {
-            T::decode(&mut self.output[at..][..step.len], data);
+            self.output[at * data_type.size()..][..len].copy_from_slice(data);
         }
     }
 
     /// Does a step that has no message.
     fn copy(&mut self, step: &Step) {
         if let (Some(input), Some(read), Some(write)) = (self.input, step.read, step.write) {
-            self.output[write..][..step.len].copy_from_slice(&input[read..][..step.len]);
+            let [read, write, len] = [read, write, step.len].map(|it| it * self.data_type.size());
+            self.output[write..][..len].copy_from_slice(&input[read..][..len]);
         }
     }
 }
 
 /// One call on one rank.
-pub(crate) struct Execution<'a> {
+pub(super) struct Execution<'a> {
     links: &'a mut Links,
     rank: usize,
     number: u64,
@@ -67,22 +70,18 @@ pub(crate) struct Execution<'a> {
 }
 
 impl<'a> Execution<'a> {
-    pub(crate) fn new(
+    pub(super) fn new(
         links: &'a mut Links,
         rank: usize,
         number: u64,
         call: Call,
         timeout: Duration,
     ) -> Self {
-        let stamp = call.stamp(number);
+        let stamp = super::stamp(&call, number).expect("the call was checked");
         Self { links, rank, number, call, stamp, timeout, announced: false, sent_bulk: false }
     }
 
-    pub(crate) fn run<T: Element>(
-        mut self,
-        steps: &[Step],
-        mut operands: Operands<'_, T>,
-    ) -> Result<(), Fault> {
+    pub(super) fn run(mut self, steps: &[Step], mut operands: Operands<'_>) -> Result<(), Fault> {
         steps.iter().try_for_each(|step| self.take(step, &mut operands))?;
         // Our peers need the rest even if the caller now exits without a thought. A small message
         // has left already, and waiting for its ack would double the latency.
@@ -93,13 +92,9 @@ impl<'a> Execution<'a> {
     }
 
     /// A message is reduced in the buffer that it came in, and goes on in that buffer too.
-    fn take<T: Element>(
-        &mut self,
-        step: &Step,
-        operands: &mut Operands<'_, T>,
-    ) -> Result<(), Fault> {
+    fn take(&mut self, step: &Step, operands: &mut Operands<'_>) -> Result<(), Fault> {
         const DATA: usize = size_of::<Stamp>();
-        let len = DATA + step.len * size_of::<T>();
+        let len = DATA + step.len * operands.data_type.size();
         let mut buffer = match (step.from, step.to) {
             (Some(from), _) => self.receive(from, len)?,
             (None, Some(to)) if len <= Inline::MAX => {
@@ -204,7 +199,7 @@ impl<'a> Execution<'a> {
             false => self.links.lost().filter(|_| stalled),
         };
         let late = || self.links.roster.latecomer(number, peer, self.timeout);
-        let lost = lost.map(|rank| Fault { rank, cause: Cause::Lost });
+        let lost = lost.map(|rank| Fault::new(rank, Cause::Lost));
         lost.or_else(|| (waited >= self.timeout.max(2 * TICK)).then(late))
     }
 

@@ -1,0 +1,167 @@
+//! Calls that are under way, and the keeping of their buffers.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use crate::communicator::Started;
+use crate::node::{CallId, Envelope, Node};
+use crate::{Communicator, Request, Result};
+
+/// A call that goes on while its caller does something else. Wait for it, or await it under any
+/// runtime, to get its buffers back.
+///
+/// Dropping it lets the call go on, since the other ranks need it. Only a receive that has no
+/// message yet is withdrawn.
+///
+/// ```
+/// # use metaroce_collectives::*;
+/// # let ranks = Communicator::loopback(2, &Options::default())?;
+/// # let run = |communicator: Communicator| -> Result<()> {
+/// // On each of two ranks:
+/// let first = communicator.start(Request::all_reduce(vec![1.0_f32; 1000], Op::Sum));
+/// let second = communicator.start(Request::all_reduce(vec![3.0_f32; 10], Op::Average));
+/// assert_eq!(second.wait()?, [3.0; 10]);
+/// assert_eq!(first.wait()?, [2.0; 1000]);
+/// # Ok(()) };
+/// # let threads = Vec::from_iter(ranks.into_iter().map(|rank| std::thread::spawn(move || run(rank))));
+/// # threads.into_iter().try_for_each(|thread| thread.join().unwrap())?;
+/// # Ok::<(), Error>(())
+/// ```
+#[must_use = "a call's result and its errors are in its handle"]
+pub struct Handle<B: Send + 'static> {
+    /// One value, until the result is taken. It is on the heap, so that it stays where the call
+    /// knows it to be, even if the handle is moved or forgotten.
+    buffers: Vec<B>,
+    deliver: fn(&mut B, Envelope),
+    /// None once the result is taken.
+    call: Option<Started>,
+}
+
+impl Communicator {
+    /// Makes a call, and returns its buffers when this rank has its result.
+    pub fn run<B>(&self, request: Request<B>) -> Result<B> {
+        /// Ends the call if a panic is about to free its buffers.
+        struct Guard<'a>(&'a Node, CallId);
+
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                self.0.abort(self.1);
+            }
+        }
+
+        let Request { mut buffers, operands, deliver, arguments } = request;
+        let operands = operands(&mut buffers);
+        let task = self.task(arguments, &operands)?;
+        // SAFETY: `buffers` is not touched until the call has ended, which drops the loan.
+        let envelope = match self.begin(task, unsafe { operands.lend() }) {
+            Started::Ended(outcome) => outcome,
+            Started::Running(node, id) => {
+                let guard = Guard(&node, id);
+                let outcome = node.finish(id);
+                std::mem::forget(guard);
+                outcome
+            }
+        };
+        deliver(&mut buffers, envelope?);
+        Ok(buffers)
+    }
+
+    /// Begins a call and returns at once. Any error is in the handle.
+    ///
+    /// All ranks begin their collectives in the same order, but these may end in any.
+    pub fn start<B: Send + 'static>(&self, request: Request<B>) -> Handle<B> {
+        let Request { buffers, operands, deliver, arguments } = request;
+        // If the call panics half made, a leak is safe where a drop is not.
+        let mut buffers = std::mem::ManuallyDrop::new(vec![buffers]);
+        let operands = operands(&mut buffers[0]);
+        let call = match self.task(arguments, &operands) {
+            // SAFETY: the handle does not touch `buffers` until the call has ended, which drops
+            // the loan. If it is dropped before, the node keeps them until then.
+            Ok(task) => self.begin(task, unsafe { operands.lend() }),
+            Err(error) => Started::Ended(Err(error)),
+        };
+        let handle = Handle {
+            buffers: std::mem::ManuallyDrop::into_inner(buffers),
+            deliver,
+            call: Some(call),
+        };
+        handle.running().into_iter().for_each(|(node, _)| node.hand_over());
+        handle
+    }
+}
+
+impl<B: Send + 'static> Handle<B> {
+    fn running(&self) -> Option<(&Arc<Node>, CallId)> {
+        match &self.call {
+            Some(Started::Running(node, id)) => Some((node, *id)),
+            _ => None,
+        }
+    }
+
+    /// Blocks until this rank has its result.
+    pub fn wait(mut self) -> Result<B> {
+        let outcome = self.running().map(|(node, id)| node.finish(id));
+        self.conclude(outcome)
+    }
+
+    /// Blocks until the call has ended, for `limit` at most, and says whether it has. If not, the
+    /// call goes on.
+    pub fn wait_timeout(&self, limit: Duration) -> bool {
+        self.running().is_none_or(|(node, id)| node.ends_within(id, limit))
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.wait_timeout(Duration::ZERO)
+    }
+
+    /// Ends the call at once, unless it has ended. It then fails with
+    /// [`Cause::Aborted`](crate::Cause::Aborted) on every rank that has not finished it, and so do
+    /// the communicator's later calls. A receive that has no message yet fails alone.
+    pub fn abort(&self) {
+        self.running().into_iter().for_each(|(node, id)| node.abort(id));
+    }
+
+    /// `outcome` is that of a call that was running.
+    fn conclude(&mut self, outcome: Option<Result<Envelope>>) -> Result<B> {
+        let (envelope, mut buffers) = match (self.call.take(), outcome, self.buffers.pop()) {
+            (Some(Started::Ended(outcome)), _, Some(buffers))
+            | (_, Some(outcome), Some(buffers)) => (outcome?, buffers),
+            _ => panic!("a handle was polled after it gave its result"),
+        };
+        (self.deliver)(&mut buffers, envelope);
+        Ok(buffers)
+    }
+}
+
+impl<B: Send + 'static> Unpin for Handle<B> {}
+
+impl<B: Send + 'static> Future for Handle<B> {
+    type Output = Result<B>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<B>> {
+        let outcome = match self.running() {
+            Some((node, id)) => Some(std::task::ready!(node.poll(id, context.waker()))),
+            None => None,
+        };
+        Poll::Ready(self.conclude(outcome))
+    }
+}
+
+impl<B: Send + 'static> Drop for Handle<B> {
+    fn drop(&mut self) {
+        if let Some(Started::Running(node, id)) = self.call.take() {
+            node.forget(id, Box::new(std::mem::take(&mut self.buffers)));
+        }
+    }
+}
+
+impl<B: Send + 'static> fmt::Debug for Handle<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("is_finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,181 @@
+//! The groups that this rank belongs to, and whether their calls can still succeed.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::links::Fate;
+use super::message::{GroupId, Key, digest};
+use crate::plan::{Layout, Plan, Spec};
+use crate::schedule::Algorithm;
+use crate::{Cause, Fault};
+
+/// The plans that a group keeps, since a training step makes the calls of the one before.
+const PLANS: usize = 256;
+/// Others may tell us of a group before we have made it, but not of more than this many.
+const MAX_FOREIGN: usize = 1 << 16;
+
+/// Who is in a group. It never changes.
+#[derive(Debug)]
+pub(crate) struct Group {
+    pub id: GroupId,
+    /// Our rank in the group.
+    pub rank: usize,
+    /// The rank in the job of each rank in the group.
+    pub members: Vec<usize>,
+    ranks: FxHashMap<usize, usize>,
+    pub(super) layout: Layout,
+}
+
+impl Group {
+    /// The rank in the group of `member` of the job.
+    pub(super) fn rank_of(&self, member: usize) -> Option<usize> {
+        self.ranks.get(&member).copied()
+    }
+
+    /// The other members.
+    pub(super) fn others(&self) -> impl Iterator<Item = usize> {
+        self.members.iter().copied().filter(|&member| member != self.members[self.rank])
+    }
+
+    /// Whose fault it is that our link to `rank` has ended.
+    pub(super) fn blame(&self, rank: usize, fate: &Fate) -> Fault {
+        match fate {
+            Fate::Closed => Fault::new(rank, Cause::Left),
+            Fate::Lost => Fault::new(rank, Cause::Lost),
+            Fate::Cut { we_gave_up: true } => Fault::new(rank, Cause::Link { sender: self.rank }),
+            Fate::Cut { we_gave_up: false } => Fault::new(self.rank, Cause::Link { sender: rank }),
+            Fate::Refused(why) => Fault::new(rank, Cause::Setup(why.chars().take(200).collect())),
+        }
+    }
+}
+
+/// What changes about a group.
+#[derive(Debug, Default)]
+pub(super) struct Standing {
+    /// None until we have made it.
+    pub group: Option<Arc<Group>>,
+    /// The number of our next collective.
+    next: u64,
+    /// The first collective that cannot succeed.
+    stop: Option<(u64, Fault)>,
+    /// Why messages between two ranks cannot either. A rank that only leaves is no such reason.
+    broken: Option<Fault>,
+    /// The members that have left, by their ranks in the job.
+    left: FxHashSet<usize>,
+    plans: FxHashMap<Spec, Arc<Plan>>,
+    algorithm: Option<Algorithm>,
+    /// How many subgroups have been made of each list of members.
+    subgroups: FxHashMap<u64, u64>,
+}
+
+impl Standing {
+    pub(super) fn next(&self) -> u64 {
+        self.next
+    }
+
+    /// Numbers the next collective, and gives its plan.
+    pub(super) fn begin(&mut self, group: &Group, spec: &Spec) -> Arc<Plan> {
+        let plan = self.plans.get(spec).cloned().unwrap_or_else(|| {
+            if self.plans.len() == PLANS {
+                self.plans.clear();
+            }
+            let plan = Arc::new(Plan::new(spec, &group.layout, group.rank));
+            self.plans.insert(spec.clone(), Arc::clone(&plan));
+            plan
+        });
+        (self.next, self.algorithm) = (self.next + 1, Some(plan.algorithm));
+        plan
+    }
+
+    pub(super) fn algorithm(&self) -> Algorithm {
+        self.algorithm.unwrap_or(Algorithm::Doubling)
+    }
+
+    /// Says whether that is news.
+    pub(super) fn record_stop(&mut self, number: u64, fault: &Fault) -> bool {
+        let is_earlier = self.stop.as_ref().is_none_or(|(first, _)| number < *first);
+        let breaks = self.broken.is_none() && fault.cause != Cause::Left;
+        if is_earlier {
+            self.stop = Some((number, fault.clone()));
+        }
+        if breaks {
+            self.broken = Some(fault.clone());
+        }
+        is_earlier || breaks
+    }
+
+    /// Why this call cannot succeed, with the number to tell others.
+    pub(super) fn stop(&self, key: Key) -> Option<(u64, &Fault)> {
+        let (first, fault) = self.stop.as_ref()?;
+        match key.sender {
+            None => (*first <= key.number).then_some((*first, fault)),
+            Some(_) => self.broken.as_ref().map(|fault| (self.next.max(*first), fault)),
+        }
+    }
+
+    pub(super) fn has_left(&self, member: usize) -> bool {
+        self.left.contains(&member)
+    }
+
+    pub(super) fn has_leavers(&self) -> bool {
+        !self.left.is_empty()
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Groups {
+    standings: FxHashMap<GroupId, Standing>,
+    /// How many of them we have not made.
+    foreign: usize,
+}
+
+impl Groups {
+    /// All members arrive at the same id by themselves: from the parent, the members, and how
+    /// many such groups there were before.
+    pub(super) fn id_within(&mut self, parent: GroupId, members: &[usize]) -> GroupId {
+        let made = self.standings.entry(parent).or_default().subgroups.entry(digest(&members));
+        let made = made.or_default();
+        *made += 1;
+        digest(&(parent, members, *made))
+    }
+
+    pub(super) fn add(
+        &mut self,
+        id: GroupId,
+        (rank, members): (usize, Vec<usize>),
+        layout: Layout,
+    ) -> Arc<Group> {
+        let ranks = members.iter().copied().zip(0..).collect();
+        let group = Arc::new(Group { id, rank, members, ranks, layout });
+        self.foreign -= usize::from(self.standings.contains_key(&id));
+        self.standings.entry(id).or_default().group = Some(Arc::clone(&group));
+        group
+    }
+
+    pub(super) fn get(&self, id: GroupId) -> Option<&Standing> {
+        self.standings.get(&id)
+    }
+
+    /// That of a group that we are in, or that another rank speaks of.
+    pub(super) fn entry(&mut self, id: GroupId) -> Option<&mut Standing> {
+        if !self.standings.contains_key(&id) && self.foreign < MAX_FOREIGN {
+            self.foreign += 1;
+            self.standings.insert(id, Standing::default());
+        }
+        self.standings.get_mut(&id)
+    }
+
+    /// A group is forgotten once no member is left to ask about it.
+    pub(super) fn record_leaver(&mut self, id: GroupId, member: usize) {
+        let Some(standing) = self.entry(id) else { return };
+        standing.left.insert(member);
+        let Some(group) = &standing.group else { return };
+        if member == group.members[group.rank] {
+            standing.plans = FxHashMap::default();
+        }
+        if group.members.iter().all(|member| standing.left.contains(member)) {
+            self.standings.remove(&id);
+        }
+    }
+}

@@ -1,0 +1,416 @@
+//! The queue pairs to other ranks, each made when it is first needed.
+//!
+//! Either rank may begin, by sending an offer as a datagram until it has the other's. Since each
+//! makes one queue pair for the other, two that begin at once just meet.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use metaroce_verbs::stats::QpStats;
+use metaroce_verbs::{
+    Access, BytesMut, Cq, Mtu, Pd, Qp, QpInitAttr, QpNum, RecvWr, SendWr, SgList, Sge, Srq, Wc,
+    WcOpcode, WcStatus, limits,
+};
+use rustc_hash::FxHashMap;
+
+use super::directory::Directory;
+use super::message::{HEADER_BYTES, Message};
+use crate::memory::{Loans, Ticket};
+use crate::plan::EAGER_BYTES;
+
+/// The bytes that a rank may send as copies before the peer has used them. Beyond those it must
+/// wait to be invited, which bounds the memory for messages that come before their call.
+pub(super) const CREDIT: usize = 256 << 10;
+/// What a message counts for besides its elements.
+pub(super) const OVERHEAD: usize = 256;
+/// How long the rank behind a failed link has to show that it lives.
+const INQUEST: Duration = Duration::from_millis(700);
+
+/// The ids of requests that are no writes, whose id is their ticket.
+const DATA: u64 = u64::MAX;
+const NOTICE: u64 = u64::MAX - 1;
+
+/// How a link has ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    /// The peer said so, after all that it had to send.
+    Closed,
+    Lost,
+    /// The peer lives, but one end gave up sending.
+    Cut {
+        we_gave_up: bool,
+    },
+    /// It could not be made.
+    Refused(String),
+}
+
+#[derive(Debug)]
+enum State {
+    /// With the time left, and what is to be sent.
+    Offered(Duration, Vec<SendWr>),
+    Up,
+    /// With the time left to find out why.
+    Failed {
+        left: Duration,
+        gave_up: bool,
+    },
+    Ended(Fate),
+}
+
+#[derive(Debug)]
+struct Link {
+    /// With our largest MTU. None if it could not be made.
+    qp: Option<(Qp, Mtu)>,
+    state: State,
+    credit: usize,
+    /// The credit that the peer has yet to get back.
+    owed: usize,
+    /// Messages with elements, and all requests.
+    unacknowledged_data: usize,
+    unacknowledged: usize,
+}
+
+/// What a completion means.
+pub(super) enum Event {
+    /// With its buffer, to [`repost`](Links::repost).
+    Message(usize, Wc),
+    Datagram(usize, Message),
+    /// A peer has written the message with this ticket of ours.
+    Written(Ticket),
+    /// The device is done with a write, and whether the peer has it.
+    Sent(Ticket, bool),
+}
+
+#[derive(Debug)]
+pub(super) struct Links {
+    pub directory: Directory,
+    pd: Pd,
+    cq: Cq,
+    receives: Srq,
+    links: FxHashMap<usize, Link>,
+    ranks_by_qp: FxHashMap<QpNum, usize>,
+    /// Those that are offered or have failed, and so need time to pass.
+    unsettled: BTreeSet<usize>,
+    /// How many have ended.
+    ended: usize,
+    /// How long an offer waits at least, for ranks that may not have finished the set-up.
+    pub grace: Duration,
+}
+
+impl Links {
+    pub(super) fn new(
+        pd: Pd,
+        cq: Cq,
+        directory: Directory,
+        ranks: usize,
+    ) -> metaroce_verbs::Result<Self> {
+        // Each message under way holds one, and a rank may hear from many at once.
+        let count = 64 + 4 * ranks.min(256);
+        let receives = pd.create_srq(count)?;
+        for _ in 0..count {
+            receives.post_srq_recv(RecvWr::new(0, BytesMut::zeroed(HEADER_BYTES + EAGER_BYTES)))?;
+        }
+        let (links, ranks_by_qp, unsettled) = Default::default();
+        let grace = Duration::ZERO;
+        Ok(Self { directory, pd, cq, receives, links, ranks_by_qp, unsettled, ended: 0, grace })
+    }
+
+    fn create_qp(&self) -> metaroce_verbs::Result<Qp> {
+        let mut attr = QpInitAttr::new(&self.cq, &self.cq);
+        (attr.srq, attr.cap.max_send_wr) = (Some(&self.receives), limits::MAX_QUEUE_DEPTH);
+        self.pd.create_qp(&attr)
+    }
+
+    /// Begins to connect to `peer`, unless that was done before.
+    pub(super) fn connect(&mut self, peer: usize) {
+        if !self.links.contains_key(&peer) {
+            self.create(peer);
+            self.offer(peer, false);
+        }
+    }
+
+    fn create(&mut self, peer: usize) {
+        let context = self.pd.context();
+        let made = self.directory.pairs(peer).and_then(|pairs| {
+            let profile = context.config().profiles.for_destination(pairs[0].addr.ip());
+            Ok((self.create_qp()?, context.path_mtu(&pairs)?, profile.limits.qp_timeout))
+        });
+        let state =
+            State::Offered(made.as_ref().map_or(self.grace, |it| self.grace.max(it.2)), Vec::new());
+        let refusal = made.as_ref().err().map(ToString::to_string);
+        let qp = made.ok().map(|(qp, mtu, _)| (qp, mtu));
+        self.ranks_by_qp.extend(qp.iter().map(|(qp, _)| (qp.qp_num(), peer)));
+        let link =
+            Link { qp, state, credit: CREDIT, owed: 0, unacknowledged_data: 0, unacknowledged: 0 };
+        self.links.insert(peer, link);
+        self.unsettled.insert(peer);
+        refusal.into_iter().for_each(|why| self.end(peer, Fate::Refused(why)));
+    }
+
+    fn offer(&mut self, peer: usize, is_answer: bool) {
+        if let Some((qp, mtu)) = &self.links[&peer].qp {
+            let (qp_num, psn, mtu) = (qp.qp_num().0, qp.endpoint().psn.0, mtu.bytes());
+            self.directory.send(peer, &Message::Offer { qp_num, psn, mtu, is_answer });
+        }
+    }
+
+    fn on_offer(
+        &mut self,
+        peer: usize,
+        [qp_num, psn]: [u32; 2],
+        their_mtu: usize,
+        is_answer: bool,
+    ) {
+        if !self.links.contains_key(&peer) {
+            self.create(peer);
+        }
+        let Some(Link { qp: Some((qp, mtu)), state, .. }) = self.links.get_mut(&peer) else {
+            return;
+        };
+        let mut backlog = Vec::new();
+        if let State::Offered(_, waiting) = state {
+            let Some(mtu) = Mtu::from_bytes(their_mtu.min(mtu.bytes())) else { return };
+            let remote = self.directory.endpoint(peer, qp_num, psn);
+            let started = qp.rtr_attr(&remote, &self.directory.wiring, mtu).and_then(|attr| {
+                qp.modify_to_init(Access::REMOTE_WRITE)?;
+                qp.modify_to_rtr(attr)?;
+                qp.modify_to_rts(qp.rts_attr())
+            });
+            if let Err(error) = started {
+                return self.end(peer, Fate::Refused(error.to_string()));
+            }
+            backlog = std::mem::take(waiting);
+            *state = State::Up;
+            self.unsettled.remove(&peer);
+        }
+        // The answer goes first, so that the peer is ready for the rest.
+        if !is_answer {
+            self.offer(peer, true);
+        }
+        if let Some((qp, _)) = &self.links[&peer].qp
+            && qp.post_send_batch(&mut backlog).is_err()
+        {
+            self.fail(peer, true);
+        }
+    }
+
+    /// Says whether the request will complete.
+    fn post(&mut self, peer: usize, request: SendWr) -> bool {
+        let Some(link) = self.links.get_mut(&peer) else { return false };
+        let is_data = request.wr_id == DATA;
+        match (&mut link.state, &link.qp) {
+            (State::Offered(_, backlog), _) => backlog.push(request),
+            (State::Up, Some((qp, _))) => {
+                if qp.post_send(request).is_err() {
+                    self.fail(peer, true);
+                    return false;
+                }
+            }
+            _ => return false,
+        }
+        link.unacknowledged += 1;
+        link.unacknowledged_data += usize::from(is_data);
+        true
+    }
+
+    /// Sends `message` in order if there is a link, and says whether there is.
+    pub(super) fn send(&mut self, peer: usize, message: &Message) -> bool {
+        self.post(peer, SendWr::send(NOTICE, entry(message.encode(0))))
+    }
+
+    /// Sends `message` over the link if there is one, and otherwise as a datagram.
+    pub(super) fn tell(&mut self, peer: usize, message: &Message) {
+        if !self.send(peer, message) && self.fate(peer) != Some(&Fate::Closed) {
+            self.directory.send(peer, message);
+        }
+    }
+
+    /// Takes the credit for a copy of this many bytes, if there is enough.
+    pub(super) fn charge(&mut self, peer: usize, bytes: usize) -> bool {
+        let Some(link) = self.links.get_mut(&peer) else { return false };
+        link.credit.checked_sub(OVERHEAD + bytes).map(|rest| link.credit = rest).is_some()
+    }
+
+    pub(super) fn send_copy(&mut self, peer: usize, message: Vec<u8>) {
+        self.post(peer, SendWr::send(DATA, entry(message)));
+    }
+
+    /// A copy of this many bytes from `peer` takes no more room.
+    pub(super) fn refund(&mut self, peer: usize, bytes: usize) {
+        let Some(link) = self.links.get_mut(&peer) else { return };
+        link.owed += OVERHEAD + bytes;
+        if link.owed >= CREDIT / 4 {
+            let credit = Message::Credit(std::mem::take(&mut link.owed));
+            self.send(peer, &credit);
+        }
+    }
+
+    /// Writes our message `ours` as the peer's `theirs`, and says whether that will complete.
+    pub(super) fn write(
+        &mut self,
+        peer: usize,
+        (ours, bytes): (Ticket, Sge),
+        theirs: Ticket,
+        wide: bool,
+    ) -> bool {
+        let target = Loans::target(self.directory.rkey(peer), theirs, wide);
+        self.post(peer, SendWr::write_with_imm(ours.into(), bytes, target, theirs))
+    }
+
+    /// Makes the transport find out whether `peer` is still there. Keepalives would do the same,
+    /// but all the time. What is under way already serves too, and a probe would pass for its progress.
+    pub(super) fn probe(&mut self, peer: usize) {
+        if self.links.get(&peer).is_some_and(|link| link.unacknowledged == 0) {
+            self.send(peer, &Message::Credit(0));
+        }
+    }
+
+    /// Tells every peer that we are going.
+    pub(super) fn close(&mut self) {
+        for peer in Vec::from_iter(self.links.keys().copied()) {
+            self.send(peer, &Message::Closed);
+        }
+    }
+
+    /// Whether every peer that still listens has all our elements, or else all that we sent.
+    pub(super) fn is_flushed(&self, data_only: bool) -> bool {
+        let mut open =
+            self.links.values().filter(|link| matches!(link.state, State::Offered(..) | State::Up));
+        open.all(|link| 0 == if data_only { link.unacknowledged_data } else { link.unacknowledged })
+    }
+
+    pub(super) fn complete(&mut self, wc: Wc) -> Option<Event> {
+        if self.directory.owns(&wc) {
+            return self
+                .directory
+                .receive(wc)
+                .map(|(peer, message)| Event::Datagram(peer, message));
+        }
+        let (peer, succeeded) =
+            (*self.ranks_by_qp.get(&wc.qp_num)?, wc.status == WcStatus::Success);
+        if !succeeded {
+            self.fail(peer, wc.status == WcStatus::RetryExcErr);
+        }
+        if succeeded && wc.opcode == WcOpcode::Recv {
+            return Some(Event::Message(peer, wc));
+        }
+        if wc.opcode.is_recv() {
+            self.repost(wc.sg_list);
+            return wc.imm_data.filter(|_| succeeded).map(Event::Written);
+        }
+        let link = self.links.get_mut(&peer)?;
+        link.unacknowledged -= 1;
+        link.unacknowledged_data -= usize::from(wc.wr_id == DATA);
+        // A rank that closed without all that it needed has said so, which ends the call.
+        let delivered = succeeded || matches!(link.state, State::Ended(Fate::Closed));
+        Some(Event::Sent(wc.wr_id.try_into().ok()?, delivered))
+    }
+
+    pub(super) fn repost(&self, buffer: SgList) {
+        let reposted = self.receives.post_srq_recv(RecvWr::new(0, buffer));
+        debug_assert!(reposted.is_ok(), "the receive that completed left room for one");
+    }
+
+    /// Takes a message that is about the link itself.
+    pub(super) fn on_message(&mut self, peer: usize, message: Message) {
+        match (message, self.links.get_mut(&peer)) {
+            (Message::Offer { qp_num, psn, mtu, is_answer }, _) => {
+                self.on_offer(peer, [qp_num, psn], mtu, is_answer);
+            }
+            (Message::Credit(bytes), Some(link)) => link.credit = link.credit.saturating_add(bytes),
+            (Message::Closed, Some(_)) => self.end(peer, Fate::Closed),
+            (Message::Ping { gave_up: they_gave_up, is_answer }, Some(link)) => {
+                let gave_up = match link.state {
+                    State::Failed { gave_up, .. } => gave_up,
+                    State::Ended(Fate::Cut { we_gave_up }) => we_gave_up,
+                    _ => false,
+                };
+                if !is_answer {
+                    self.directory.send(peer, &Message::Ping { gave_up, is_answer: true });
+                }
+                if gave_up || they_gave_up {
+                    self.end(peer, Fate::Cut { we_gave_up: gave_up });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The transport has failed, or the peer has broken the protocol. Unless we `gave_up`, it may
+    /// be that the peer has, and has closed its end for a reason that it can still tell us.
+    pub(super) fn fail(&mut self, peer: usize, gave_up: bool) {
+        let Some(link) = self.links.get_mut(&peer) else { return };
+        match &mut link.state {
+            State::Up => {
+                link.state = State::Failed { left: INQUEST, gave_up };
+                link.qp.iter().for_each(|(qp, _)| _ = qp.modify_to_err());
+                self.unsettled.insert(peer);
+            }
+            State::Failed { gave_up: before, .. } => *before |= gave_up,
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, peer: usize, fate: Fate) {
+        if let Some(link) =
+            self.links.get_mut(&peer).filter(|link| !matches!(link.state, State::Ended(_)))
+        {
+            link.state = State::Ended(fate);
+            self.unsettled.remove(&peer);
+            self.ended += 1;
+        }
+    }
+
+    pub(super) fn fate(&self, peer: usize) -> Option<&Fate> {
+        match &self.links.get(&peer)?.state {
+            State::Ended(fate) => Some(fate),
+            _ => None,
+        }
+    }
+
+    /// How many links have ended.
+    pub(super) fn ended(&self) -> usize {
+        self.ended
+    }
+
+    pub(super) fn needs_ticks(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
+    pub(super) fn tick(&mut self, passed: Duration) {
+        for peer in self.unsettled.clone() {
+            let Some(Link { state, .. }) = self.links.get_mut(&peer) else { continue };
+            let (State::Offered(left, _) | State::Failed { left, .. }) = state else { continue };
+            *left = left.saturating_sub(passed);
+            match (left.is_zero(), &*state) {
+                (true, _) => self.end(peer, Fate::Lost),
+                (_, &State::Failed { gave_up, .. }) => {
+                    self.directory.send(peer, &Message::Ping { gave_up, is_answer: false });
+                }
+                _ => self.offer(peer, false),
+            }
+        }
+    }
+
+    /// Those of a new queue pair, for a rank that we have had no need to reach.
+    pub(super) fn stats(&self, peer: usize) -> Option<QpStats> {
+        match self.links.get(&peer).and_then(|link| link.qp.as_ref()) {
+            Some((qp, _)) => Some(qp.stats()),
+            None => Some(self.create_qp().ok()?.stats()),
+        }
+    }
+
+    /// The longest of the links' least round trips.
+    pub(super) fn rtt(&self) -> Duration {
+        let qps = self.links.values().filter_map(|link| link.qp.as_ref());
+        qps.filter_map(|(qp, _)| qp.stats().min_rtt).max().unwrap_or_default()
+    }
+}
+
+fn entry(message: Vec<u8>) -> Sge {
+    if message.len() <= metaroce_verbs::Inline::MAX {
+        Sge::inline(&message)
+    } else {
+        message.into()
+    }
+}

@@ -1,0 +1,229 @@
+//! One rank of a job, in version 2 of the protocol. All its communicators share it.
+//!
+//! | Part | Owns |
+//! |---|---|
+//! | `driver` | the lock, the clock and the background thread |
+//! | `dispatch` | which call an event is for |
+//! | `running`, `roll_call` | one call, and whom it blames |
+//! | `mailbox` | messages that came early, and receives that wait for a send |
+//! | `groups` | members, the numbers of calls, and why a group has stopped |
+//! | `links`, `directory` | queue pairs and their credit; addresses and datagrams |
+
+mod directory;
+mod dispatch;
+mod driver;
+mod groups;
+mod links;
+mod mailbox;
+mod message;
+mod outcomes;
+mod roll_call;
+mod running;
+
+use std::any::Any;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use metaroce_verbs::stats::QpStats;
+use metaroce_verbs::{Context, Cq, Pd, limits};
+
+pub(crate) use self::directory::Card;
+use self::directory::{Directory, Postbox};
+use self::dispatch::Dispatch;
+use self::driver::Driver;
+pub(crate) use self::groups::Group;
+use self::links::Links;
+pub(crate) use self::message::digest;
+use self::outcomes::Heir;
+use self::running::Io;
+use crate::memory::{Lent, Loans};
+use crate::plan::{Layout, Network, Spec};
+use crate::schedule::{Algorithm, Tuning};
+use crate::{Cause, Fault, Options, Result};
+
+/// The most calls that a rank can have under way, on all its communicators.
+pub const MAX_CALLS: usize = 16_384;
+
+/// How long a rank that closes stays to repair its last elements, and its last words. It is no
+/// timeout: an ack or the peer's own farewell ends it, so only a dead peer uses it up.
+const FAREWELL: [Duration; 2] = [Duration::from_secs(2), Duration::from_millis(200)];
+
+/// Names a call on its own rank.
+pub(crate) type CallId = u64;
+
+/// A call whose arguments fit each other.
+#[derive(Debug)]
+pub(crate) struct Task {
+    pub spec: Spec,
+    /// The other rank of a send or a receive.
+    pub peer: Option<usize>,
+    pub timeout: Duration,
+}
+
+/// What a receive got.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Envelope {
+    pub source: usize,
+    pub len: usize,
+}
+
+/// A rank that has its device, and has yet to learn where the others are.
+#[derive(Debug)]
+pub(crate) struct Newcomer {
+    pd: Pd,
+    cq: Cq,
+    loans: Loans,
+    postbox: Postbox,
+}
+
+impl Newcomer {
+    pub(crate) fn new(context: &Context) -> metaroce_verbs::Result<Self> {
+        let (pd, cq) = (context.alloc_pd(), context.create_cq(limits::MAX_CQ_DEPTH)?);
+        let loans = Loans::new(&pd)?;
+        let postbox = Postbox::open(&pd, &cq, loans.key())?;
+        Ok(Self { pd, cq, loans, postbox })
+    }
+
+    pub(crate) fn card(&self) -> Card {
+        self.postbox.card.clone()
+    }
+
+    /// `cards` are those of all ranks.
+    pub(crate) fn settle(self, rank: usize, cards: &[Card], options: &Options) -> Result<Node> {
+        let Self { pd, cq, loans, postbox } = self;
+        let context = pd.context().clone();
+        let directory = Directory::new((rank, cards), postbox, context.clone(), options.wiring)?;
+        let hosts = directory.hosts();
+        let links = Links::new(pd, cq.clone(), directory, cards.len())?;
+        let driver = Arc::new(Driver::new(cq, Dispatch::new(rank, Io { links, loans })));
+        let background = thread::Builder::new().name("metaroce-coll".into()).spawn({
+            let driver = Arc::clone(&driver);
+            move || driver.stand_by()
+        });
+        let background =
+            background.map_err(|error| Fault::new(rank, Cause::Setup(error.to_string())))?;
+        Ok(Node { driver, background: Some(background), context, hosts, tuning: options.tuning })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    driver: Arc<Driver>,
+    background: Option<JoinHandle<()>>,
+    pub context: Context,
+    /// By rank.
+    pub hosts: Vec<IpAddr>,
+    tuning: Tuning,
+}
+
+impl Node {
+    /// A group in which we are `rank`. All `members` make the same groups of a parent in one order.
+    pub(crate) fn group(
+        &self,
+        parent: Option<&Group>,
+        rank: usize,
+        members: Vec<usize>,
+        network: Network,
+    ) -> Arc<Group> {
+        let layout =
+            Layout::new(members.iter().map(|&member| self.hosts[member]), network, self.tuning);
+        self.driver.with(|dispatch| {
+            let id = dispatch.groups.id_within(parent.map_or(0, |parent| parent.id), &members);
+            dispatch.groups.add(id, (rank, members), layout)
+        })
+    }
+
+    pub(crate) fn leave(&self, group: &Group) {
+        self.driver.with(|dispatch| dispatch.leave(group));
+    }
+
+    /// Fails the group's next collective on all its ranks.
+    pub(crate) fn accuse(&self, group: &Group, fault: Fault) {
+        self.driver.with(|dispatch| dispatch.accuse(group, None, fault));
+    }
+
+    /// `lent` is dropped before the call has an outcome. The caller must wait for that, or else
+    /// [`hand_over`](Self::hand_over).
+    pub(crate) fn start(&self, group: &Arc<Group>, task: Task, lent: Lent) -> Result<CallId> {
+        self.driver.with(|dispatch| dispatch.start(group, task, lent))
+    }
+
+    pub(crate) fn hand_over(&self) {
+        self.driver.hand_over();
+    }
+
+    /// Waits for the call, and takes its outcome.
+    pub(crate) fn finish(&self, id: CallId) -> Result<Envelope> {
+        self.driver.wait(None, |dispatch| dispatch.outcomes.take(id)).expect("it has no limit")
+    }
+
+    /// Says whether the call ends within `limit`.
+    pub(crate) fn ends_within(&self, id: CallId, limit: Duration) -> bool {
+        self.driver.wait(Some(limit), |dispatch| dispatch.outcomes.has(id).then_some(())).is_some()
+    }
+
+    /// Takes the outcome of the call if it has one.
+    pub(crate) fn poll(&self, id: CallId, waker: &Waker) -> Poll<Result<Envelope>> {
+        let mut heir = Some(Heir::Task(waker.clone()));
+        self.driver.with(|Dispatch { outcomes, .. }| {
+            outcomes.take(id).map(Poll::Ready).unwrap_or_else(|| {
+                heir = heir.take().and_then(|heir| outcomes.bequeath(id, heir));
+                Poll::Pending
+            })
+        })
+    }
+
+    /// The call has an outcome when this returns.
+    pub(crate) fn abort(&self, id: CallId) {
+        self.driver.with(|dispatch| dispatch.abort(id));
+    }
+
+    /// Nobody will ask for the outcome. `buffers` are kept for as long as the call needs them.
+    pub(crate) fn forget(&self, id: CallId, buffers: Box<dyn Any + Send>) {
+        let _unneeded = self.driver.with(|dispatch| {
+            dispatch.withdraw(id);
+            match dispatch.outcomes.take(id) {
+                Some(_) => Some(Heir::Buffers(buffers)),
+                None => dispatch.outcomes.bequeath(id, Heir::Buffers(buffers)),
+            }
+        });
+    }
+
+    pub(crate) fn algorithm(&self, group: &Group) -> Algorithm {
+        self.driver
+            .with(|dispatch| dispatch.groups.get(group.id).expect("we are in it").algorithm())
+    }
+
+    pub(crate) fn stats(&self, member: usize) -> Option<QpStats> {
+        self.driver.with(|dispatch| dispatch.io.links.stats(member))
+    }
+
+    /// The round-trip time to the farthest rank that we have a link to.
+    pub(crate) fn rtt(&self) -> Duration {
+        self.driver.with(|dispatch| dispatch.io.links.rtt())
+    }
+
+    /// How long new links wait at least for the other end.
+    pub(crate) fn set_grace(&self, grace: Duration) {
+        self.driver.with(|dispatch| dispatch.io.links.grace = grace);
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.driver.with(|dispatch| dispatch.io.links.close());
+        let trips = 4 * self.rtt();
+        for (limit, data_only) in FAREWELL.into_iter().zip([true, false]) {
+            let is_flushed =
+                |dispatch: &mut Dispatch| dispatch.io.links.is_flushed(data_only).then_some(());
+            self.driver.wait(Some(limit + trips), is_flushed);
+        }
+        self.driver.close();
+        // A task that the background thread wakes may own the last handle.
+        let others = |thread: &JoinHandle<()>| thread.thread().id() != thread::current().id();
+        let _ = self.background.take().filter(others).map(JoinHandle::join);
+    }
+}
