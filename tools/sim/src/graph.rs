@@ -1,12 +1,13 @@
 //! What is cabled to what. Topology builders make a graph, and the network finds its routes.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// A host, counted from zero.
 pub(crate) type HostId = u32;
 
 /// One end of a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Node {
     /// A host and one of its ports, that is planes. A port takes one link, to a switch.
     Port(HostId, u8),
@@ -60,6 +61,26 @@ impl Graph {
 
     pub(crate) fn link(&mut self, a: Node, b: Node, cable: Cable) {
         self.links.push(Link { ends: [a, b], cable });
+    }
+
+    /// The round trip of an empty network, from the first host to the farthest that it is cabled to.
+    pub(crate) fn rtt(&self) -> Duration {
+        let (mut delays, mut changed) =
+            (BTreeMap::from([(Node::Port(0, 0), Duration::ZERO)]), true);
+        while std::mem::take(&mut changed) {
+            for &Link { ends: [a, b], cable } in &self.links {
+                for (from, to) in [(a, b), (b, a)] {
+                    if let Some(delay) = delays.get(&from).map(|&delay| delay + cable.delay)
+                        && delays.get(&to).is_none_or(|&known| delay < known)
+                    {
+                        delays.insert(to, delay);
+                        changed = true;
+                    }
+                }
+            }
+        }
+        let hosts = delays.into_iter().filter(|(node, _)| matches!(node, Node::Port(..)));
+        2 * hosts.map(|(_, delay)| delay).max().unwrap_or_default()
     }
 
     /// The rate of a host's port, which is the same for all.

@@ -97,7 +97,7 @@ impl Plan {
             fastrand::Rng::with_seed(seed).shuffle(&mut ranks);
         }
         let mut cluster = self.cluster(run, seed)?;
-        let mut job = Job::new(&mut *cluster);
+        let mut job = Job::new(&mut *cluster, &self.graph);
         let call = |index| {
             job.call(&ranks, table.op.into(), table.size.0 as usize);
             job.run(&|share| progress((index as f64 + share) / CALLS as f64))

@@ -1,5 +1,6 @@
 //! All-reduce and all-to-all on a non-blocking Clos, beside RoCEv2.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use metaroce_collectives::schedule::Collective;
@@ -43,10 +44,14 @@ const SWEEPS: [(Collective, Placement); 4] = [
     (Collective::AllToAll, Placement::LeafOrder),
 ];
 
+/// With random placement: the sizes in MiB, and the least bus bandwidth for them.
+const RATES: [(Collective, RangeInclusive<usize>, f64); 2] =
+    [(Collective::AllReduce, 1..=1, 110.0), (Collective::AllToAll, 16..=256, 340.0)];
+
 /// The ranks, which are two leaves' worth or more, and the sizes in MiB.
-struct Scale {
+struct Scale<'a> {
     fabric: Fabric,
-    sizes: &'static [usize],
+    sizes: &'a [usize],
 }
 
 pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
@@ -148,13 +153,34 @@ fn describe(report: &mut Report, (collective, placement): (Collective, Placement
     };
     let simulated = format!("{:+.1}% to {:+.1}%", gains.least, gains.most);
     report.target(&title, [published, target], simulated, met);
+
+    for (_, sizes, least) in
+        RATES.into_iter().filter(|it| (it.0, Placement::Random) == (collective, placement))
+    {
+        let rates: Vec<_> = rows
+            .iter()
+            .filter(|row| sizes.contains(&row.mib))
+            .map(|row| row.rates[0].mean)
+            .collect();
+        let Some(worst) = rates.into_iter().reduce(f64::min) else { continue };
+        let (what, published) = match collective {
+            Collective::AllReduce => (format!("{title}, {} MiB", sizes.start()), "none"),
+            _ => (format!("{title}, {} MiB or more", sizes.start()), "over 90% of the line rate"),
+        };
+        report.target(
+            &what,
+            [published, &format!("{least} Gbit/s")],
+            format!("{worst:.0} Gbit/s"),
+            worst >= least,
+        );
+    }
 }
 
 /// The bus bandwidth at each size. As in nccl-tests, the sizes rise on the same connections, after
 /// a call that warms them up.
 fn simulate(
     run: &Run<'_>,
-    scale: &Scale,
+    scale: &Scale<'_>,
     (collective, placement): (Collective, Placement),
     contender: Contender,
     seed: u64,
@@ -173,7 +199,7 @@ fn simulate(
     if placement == Placement::Random {
         fastrand::Rng::with_seed(seed).shuffle(&mut ranks);
     }
-    let mut job = Job::new(&mut *cluster);
+    let mut job = Job::new(&mut *cluster, &graph);
     job.call(&ranks, collective, scale.sizes[0] << 20);
     job.run(&|_| {})?;
 
@@ -211,6 +237,17 @@ mod tests {
         // Longer headers and more acks cost a little more than the target allows.
         assert!(figure("all-reduce", "leaf-order", 8, "speedup") > 0.965);
         assert!(figure("all-reduce", "random", 8, "speedup") > 1.3);
-        assert!(figure("all-to-all", "random", 1, "speedup") > 1.05);
+        assert!(figure("all-to-all", "random", 8, "roce_4qp_bus_gbps") > 340.0, "a fair baseline");
+        assert!(figure("all-to-all", "random", 8, "bus_gbps") > 320.0);
+    }
+
+    #[test]
+    fn the_schedules_reach_their_rates_when_the_ranks_are_no_power_of_two() {
+        for (collective, sizes, least) in RATES {
+            let (sweep, sizes) = ((collective, Placement::Random), &[1, *sizes.start()]);
+            let scale = Scale { fabric: Fabric::clos(24, 16), sizes };
+            let rates = simulate(&Run::small(1), &scale, sweep, Contender::MetaRoce, 1, &|_| {});
+            assert!(rates.as_ref().unwrap()[1] >= least, "seed 1, {collective}: {rates:?}");
+        }
     }
 }

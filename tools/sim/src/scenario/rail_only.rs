@@ -128,14 +128,15 @@ fn simulate(
     let (nodes, gpus, bytes) = if run.small { (8, 4, 8 << 20) } else { (16, 8, 32 << 20) };
     let fabric = Fabric::new(design, nodes, gpus, nodes);
     let link = Cable { gbps: NIC_GBPS, delay: DELAY };
-    let world = run.world(&fabric.graph(link, link)?, Switching::default(), seed)?;
+    let graph = fabric.graph(link, link)?;
+    let world = run.world(&graph, Switching::default(), seed)?;
     let domain = Cable { gbps: ratio * NIC_GBPS, delay: DELAY };
     let mut cluster = Domains::new(Box::new(world), &fabric, domain);
 
     let mut nodes: Vec<Vec<HostId>> =
         (0..nodes).map(|n| (n * gpus..(n + 1) * gpus).collect()).collect();
     fastrand::Rng::with_seed(seed).shuffle(&mut nodes);
-    let mut job = Job::new(&mut cluster);
+    let mut job = Job::new(&mut cluster, &graph);
     let mut time = Duration::ZERO;
     // A small round warms up the connections.
     for (bytes, progress) in [(bytes / 16, &(|_| {}) as &dyn Fn(f64)), (bytes, progress)] {
