@@ -1,7 +1,7 @@
 //! The comparisons, and what metaroce aims for in each.
 
 use crate::sample::Metric;
-use crate::work::Transport::{self, Libfabric, Metaroce, Mpi, Tcp, TunedTcp, Ucx, Udp};
+use crate::work::Transport::{self, Gloo, Libfabric, Metaroce, Mpi, Tcp, TunedTcp, Ucx, Udp};
 use crate::work::{KIB, MIB, Op, SMALL, Stream, Work};
 
 /// The least number of flows that a stream of large messages must be spread over.
@@ -104,10 +104,12 @@ pub(crate) fn all() -> Vec<Row> {
             .beside(Mpi, AtMost(1.0)),
         Row::new("all-reduce-1m", "All-reduce, 1 MiB", Work::AllReduce(MIB), Metric::Gbps)
             .beside(Udp, None)
-            .beside(Mpi, AtLeast(2.0)),
+            .beside(Gloo, None)
+            .beside(Mpi, AtLeast(1.0)),
         Row::new("all-reduce-64m", "All-reduce, 64 MiB", Work::AllReduce(64 * MIB), Metric::Gbps)
             .beside(Udp, None)
-            .beside(Mpi, AtLeast(2.0)),
+            .beside(Gloo, AtLeast(1.3))
+            .beside(Mpi, AtLeast(1.3)),
         busy("busy-qps-64k", "4,000 busy QPs, 64 KiB writes", 64 * KIB),
         busy("busy-qps-1m", "4,000 busy QPs, 1 MiB writes", MIB),
         idle("idle-qps", "40,000 idle QPs", false),

@@ -27,12 +27,15 @@ pub(crate) enum Transport {
     Libfabric,
     /// Open MPI or MPICH over TCP
     Mpi,
+    /// Gloo over TCP
+    Gloo,
 }
 
 impl fmt::Display for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(
-            ["metaroce", "raw UDP", "TCP", "tuned TCP", "UCX", "libfabric", "MPI"][*self as usize],
+            ["metaroce", "raw UDP", "TCP", "tuned TCP", "UCX", "libfabric", "MPI", "Gloo"]
+                [*self as usize],
         )
     }
 }

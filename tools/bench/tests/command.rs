@@ -35,7 +35,8 @@ fn every_kind_of_work_is_measured_and_judged() {
             result.unwrap()["summary"][metric.as_str().unwrap()]["median"].as_f64()
         };
         for result in list(&row["results"]) {
-            let is_foreign = ["ucx", "libfabric", "mpi"].iter().any(|&t| result["transport"] == t);
+            let is_foreign =
+                ["ucx", "libfabric", "mpi", "gloo"].iter().any(|&t| result["transport"] == t);
             let figure = median(&result["transport"], &result["metric"]);
             assert_eq!(figure.is_some_and(|figure| figure > 0.0), !is_foreign, "{result}");
         }

@@ -1,5 +1,6 @@
 //! Every way in which a transport can do a work, and the peers that bring their own programs.
 
+mod gloo;
 mod libfabric;
 mod mpi;
 mod ucx;
@@ -10,12 +11,12 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use crate::host::sysctl;
 use crate::process::{self, Cores, Process};
-use crate::sample::Sample;
+use crate::sample::{Metric, Sample};
 use crate::side::{self, Side};
 use crate::work::{Stream, Transport, Work};
 
@@ -25,6 +26,7 @@ pub(crate) enum Program {
     Ucx(ucx::Perftest),
     Libfabric(PathBuf),
     Mpi(mpi::Job),
+    Gloo(gloo::Job),
 }
 
 impl Program {
@@ -34,6 +36,7 @@ impl Program {
             Self::Ucx(perftest) => perftest.run(work, duration, cores),
             Self::Libfabric(path) => libfabric::run(path, work, duration, cores),
             Self::Mpi(job) => job.run(work, duration, cores),
+            Self::Gloo(job) => job.run(work, duration, cores),
         }
     }
 }
@@ -44,7 +47,7 @@ type Variants = Vec<(String, Program)>;
 #[derive(Debug)]
 pub(crate) struct Peers {
     directories: Vec<PathBuf>,
-    /// For the programs that MPI needs compiled.
+    /// For the programs that MPI and Gloo need compiled.
     scratch: TempDir,
 }
 
@@ -78,6 +81,9 @@ impl Peers {
                 self.find("ucx_perftest").flat_map(|path| ucx::variants(&path, work)).collect()
             }
             (Transport::Libfabric, _) => self.find("fi_pingpong").map(libfabric::variant).collect(),
+            (Transport::Gloo, _) => {
+                self.find("c++").take(1).flat_map(|_| gloo::variants(self.scratch.path())).collect()
+            }
             (Transport::Mpi, _) => self
                 .find("mpirun")
                 .flat_map(|path| mpi::variants(&path, self.scratch.path()))
@@ -131,6 +137,14 @@ fn client_and_server(
     let client = Process::spawn(command(port, true).stdin(Stdio::null()), &cores.0[1..])?;
     let [output, _] = process::finish([client, server], duration)?;
     Ok((output, process::children_cpu()? - cpu))
+}
+
+/// From what `all_reduce.c` or `all_reduce.cc` has printed.
+fn all_reduce_sample(output: &str, bytes: usize) -> Result<Sample> {
+    let result = output.lines().find_map(|line| line.strip_prefix("result "));
+    let [calls, seconds, cpu]: [f64; 3] = serde_json::from_str(result.context("no result")?)?;
+    let (time, cpu) = (Duration::try_from_secs_f64(seconds)?, Duration::try_from_secs_f64(cpu)?);
+    Ok(Sample::of_rate(calls, bytes, time, cpu).with(Metric::MeanUs, 1e6 * seconds / calls))
 }
 
 /// How many iterations fill `duration` at `rate` a second, for programs that take no duration.

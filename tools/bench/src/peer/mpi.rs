@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Program, Variants, banner, version};
+use super::{Program, Variants, all_reduce_sample, banner, version};
 use crate::process::{self, Cores, Process};
-use crate::sample::{Metric, Sample};
+use crate::sample::Sample;
 use crate::work::Work;
 
 type Environment = &'static [(&'static str, &'static str)];
@@ -85,12 +85,7 @@ impl Job {
         let numbers = [bytes, self.in_place.into(), cores.0[1], cores.0[0]];
         command.args(numbers.map(|number| number.to_string()));
         let [output] = process::finish([Process::spawn(&mut command, &cores.0)?], duration)?;
-
-        let result = output.lines().find_map(|line| line.strip_prefix("result "));
-        let [calls, seconds, cpu]: [f64; 3] = serde_json::from_str(result.context("no result")?)?;
-        let (time, cpu) =
-            (Duration::try_from_secs_f64(seconds)?, Duration::try_from_secs_f64(cpu)?);
-        Ok(Sample::of_rate(calls, bytes, time, cpu).with(Metric::MeanUs, 1e6 * seconds / calls))
+        all_reduce_sample(&output, bytes)
     }
 
     fn compile(&self, cores: Cores) -> Result<()> {
