@@ -1,6 +1,7 @@
 //! The named scenarios, and what they share.
 
 mod allreduce;
+mod allreduce_speed;
 mod calibration;
 mod distance;
 mod outage;
@@ -50,6 +51,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario("plain-ipv6", |lab| steady::plain(lab, true)),
     scenario("long-distance", distance::beside_short),
     Scenario { needs_metaroce: false, ..scenario("allreduce", allreduce::through_a_cut) },
+    scenario("allreduce-speed", allreduce_speed::two_ranks),
 ];
 
 /// How to run scenarios.
