@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use metaroce::proto::{Counters, Event, QpState, SendWr, Transition};
+use metaroce::proto::{Counters, Event, PairState, QpState, SendWr, Transition};
 use metaroce_tests::{Action, End, Net, ms};
 
 use crate::load::{GBPS, assert_shares, fabric, goodputs, sink};
@@ -166,7 +166,7 @@ fn a_resting_queue_pair_learns_in_its_turn_that_its_counterpart_is_gone() {
 
 #[test]
 fn every_resting_queue_pair_gets_its_turn_to_ask() {
-    // A rota that passes some over can come round to the same ones for ever, at a count like this.
+    // An order that passes some over can come round to the same ones for ever, at a count like this.
     let mut net = fabric(2, 1, |_| {});
     let (ours, _) = idle(&mut net, 254);
     net.run_for(10 * SECOND);
@@ -183,4 +183,22 @@ fn a_read_does_not_time_out_while_its_response_waits_in_line() {
     let source = sink(&mut net, responder);
     net.post_send(reader, SendWr::read(0, bytes::BytesMut::zeroed(128 << 10), source));
     net.wait(reader).ok().unwrap();
+}
+
+#[test]
+fn one_finding_that_a_plane_is_dead_moves_every_queue_pair() {
+    let mut net = fabric(2, 2, |_| {});
+    let (waiting, _) = idle(&mut net, 50);
+    let (first, _) = busy(&mut net, 2, 64);
+    net.planes[1].loss = 1.0;
+    net.run_for(ms(60));
+    let before = counters(&mut net).echoes_sent;
+    net.record();
+    let (later, _) = busy(&mut net, 50, 1);
+    net.run_for(ms(200));
+    assert!(net.log.iter().all(|sent| sent.data().is_none() || sent.route.port == 0));
+    assert!(counters(&mut net).echoes_sent - before <= 11, "one of them probes for all");
+    for end in [first, waiting, later].concat() {
+        assert_eq!(net.stats(end).pairs[1].state, PairState::Silent);
+    }
 }

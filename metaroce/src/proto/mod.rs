@@ -46,7 +46,8 @@ pub use memory::{
 #[doc(hidden)] // For the device and the verbs.
 pub use memory::{Discard, FrozenMemory, LocalCopy, SharedLoan};
 pub use message::{CqId, SrqId};
-pub use port::{Addressing, PairState, PortPair, Wiring};
+pub use peer::PairState;
+pub use port::{Addressing, PortPair, Wiring};
 pub use qp::{Psn, QpState, RtrAttr, RtsAttr, TagAttr, Transition};
 pub use stats::{EngineStats, FlowStats, PairStats, QpStats};
 pub use time::Time;

@@ -107,8 +107,9 @@ impl Engine {
             ControlKind::EchoRequest(Echo { tag, .. }) if fits => {
                 let qp = self.qps.get(&header.dst_qp).map(|qp| &**qp);
                 let flows = qp.map_or(&*self.profile, |qp| qp.profile()).flows.receive;
-                let state =
-                    qp.map_or(EchoState::UNKNOWN_QP, |qp| qp.echo_state(arrival, header, tag));
+                let state = qp.map_or(EchoState::UNKNOWN_QP, |qp| {
+                    qp.echo_state(&self.host, arrival, header, tag)
+                });
                 let response = header.reply(echo_response(&self.host, control, tag, state, flows));
                 self.counters.echoes_answered +=
                     u64::from(self.answer_stranger(arrival, response, packet.payload));

@@ -26,6 +26,8 @@ pub(crate) struct FlowTimer {
     probes: u8,
     /// Timeouts since the last ack.
     timeouts: u32,
+    /// When the last packet before them was sent.
+    silent_since: Time,
 }
 
 impl FlowTimer {
@@ -33,6 +35,9 @@ impl FlowTimer {
     pub(crate) fn on_send(&mut self, now: Time, rto: Duration, rules: &Recovery) {
         let doublings = self.timeouts.saturating_sub(rules.linear_timeouts.into());
         self.last_sent = now;
+        if self.probes == 0 && self.timeouts == 0 {
+            self.silent_since = now;
+        }
         self.timeout_at = now + doubled(rto, doublings, rules.max_rto);
     }
 
@@ -42,6 +47,11 @@ impl FlowTimer {
         self.probes = 0;
         self.timeouts = 0;
         self.timeout_at = self.timeout_at.min(self.last_sent + rto);
+    }
+
+    /// Since when an answer has been missing, if the timer has expired.
+    pub(crate) fn silent_since(&self) -> Time {
+        self.silent_since.max(self.last_heard)
     }
 
     /// When the timer expires, provided that the flow has packets in the network. It probes only if `eager`.

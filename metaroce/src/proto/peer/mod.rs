@@ -1,32 +1,37 @@
 //! What the queue pairs that lead to one peer device have in common.
 //!
-//! The spec gives each queue pair a window and a keepalive of its own. With thousands of them,
-//! the smallest windows add up to more than a socket holds, and the echoes to more than idleness
-//! should cost. So they share a [`SharedWindow`] and a [`Keepalive`]. Neither shows on the wire.
+//! The spec gives each queue pair its own port pairs, window and keepalive. With thousands of them,
+//! each would have to find a dead plane for itself, the smallest windows would add up to more than
+//! a socket holds, and the echoes to more than idleness should cost. So they share the [`Pairs`],
+//! a [`SharedWindow`] and a [`Keepalive`]. None of that shows on the wire.
 
+mod health;
 mod keepalive;
+mod pairs;
 mod window;
 
-use std::net::SocketAddr;
 use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::keepalive::{Duty, Keepalive};
+pub use self::pairs::PairState;
+pub(crate) use self::pairs::Pairs;
 pub(crate) use self::window::{Load, Seat, SharedWindow};
+use super::PortPair;
 use crate::profile::Profile;
 
 /// How many queue pairs' fast starts fit the shared window before the first hint.
 const FIRST_WINDOWS: u32 = 2;
 
 /// A peer's place in [`Peers`], for as long as any queue pair is a member.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct PeerId(usize);
 
 #[derive(Debug)]
 pub(crate) struct Peer {
-    addr: SocketAddr,
     members: u32,
+    pub pairs: Pairs,
     pub window: SharedWindow,
     pub keepalive: Keepalive,
 }
@@ -35,15 +40,20 @@ pub(crate) struct Peer {
 pub(crate) struct Peers {
     places: Vec<Peer>,
     vacant: Vec<PeerId>,
-    by_addr: FxHashMap<SocketAddr, PeerId>,
+    by_pairs: FxHashMap<Vec<PortPair>, PeerId>,
 }
 
 impl Peers {
-    /// Adds a member to the peer that listens at `addr`. The first one's `profile` sets it up.
-    pub(crate) fn join(&mut self, addr: SocketAddr, profile: &Profile) -> PeerId {
-        let id = *self.by_addr.entry(addr).or_insert_with(|| {
+    /// Adds a member to the peer that `pairs` lead to. The first one's `profile` sets it up.
+    pub(crate) fn join(&mut self, pairs: &[PortPair], profile: &Profile) -> PeerId {
+        let id = *self.by_pairs.entry(pairs.to_vec()).or_insert_with(|| {
             let window = SharedWindow::new(FIRST_WINDOWS * profile.congestion.initial_window);
-            let peer = Peer { addr, members: 0, window, keepalive: Keepalive::default() };
+            let peer = Peer {
+                members: 0,
+                pairs: Pairs::new(pairs),
+                window,
+                keepalive: Keepalive::default(),
+            };
             if let Some(id) = self.vacant.pop() {
                 self.places[id.0] = peer;
                 return id;
@@ -59,7 +69,7 @@ impl Peers {
         let peer = &mut self.places[id.0];
         peer.members -= 1;
         if peer.members == 0 {
-            self.by_addr.remove(&peer.addr);
+            self.by_pairs.remove(&Vec::from_iter(peer.pairs.iter()));
             self.vacant.push(id);
         }
     }

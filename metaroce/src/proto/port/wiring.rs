@@ -6,7 +6,7 @@ use crate::proto::limits::MAX_PORTS;
 use crate::wire::PortSet;
 
 /// One way to a peer: a port of ours and a port of theirs that it reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PortPair {
     /// Our port.
     pub local: u8,

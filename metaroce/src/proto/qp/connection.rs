@@ -14,18 +14,15 @@ use super::receiver::Receiver;
 use super::sender::{Sender, Turn};
 use super::watchdog::{Ruling, TICKS_PER_TIMEOUT};
 use crate::proto::agenda::{Call, Needs};
-use crate::proto::host::Host;
 use crate::proto::limits::MAX_ECHO_PAYLOAD;
-use crate::proto::peer::PeerId;
 use crate::proto::time::earliest;
 use crate::proto::{Arrival, Outlet, Time, WcStatus};
 use crate::wire::{
-    Backoff, Bits256, Body, Control, ControlKind, Echo, EchoState, FlowId, Meth, Packet, Tag,
+    Backoff, Bits256, Body, Control, ControlKind, Echo, EchoState, Meth, Packet, Tag,
 };
 
 #[derive(Debug)]
 pub(super) struct Connection {
-    peer: PeerId,
     intake: Intake,
     sender: Sender,
     liveness: Liveness,
@@ -39,22 +36,20 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(cx: &mut Context<'_>, attr: &RtrAttr, past: &PastLives) -> Self {
         let (profile, now, ends) = (cx.profile, cx.host.now, cx.ends);
-        let peer = cx.host.peers.join(attr.pairs[0].addr, profile);
         let backoff = Backoff::at_least(attr.min_rnr_timer.unwrap_or(profile.rnr.brnr_backoff));
         let freshness = past.freshness(ends.theirs, now);
         Self {
-            peer,
             intake: Intake::new(Receiver::new(
                 attr.first_fsn,
                 freshness,
                 profile.recovery.ack_delay,
                 backoff,
             )),
-            sender: Sender::new(cx, attr, peer, past.include(ends.theirs)),
+            sender: Sender::new(cx, attr, past.include(ends.theirs)),
             liveness: Liveness::new(
                 cx.host,
                 ends.ours,
-                peer,
+                ends.peer,
                 profile.limits.qp_timeout,
                 attr.keepalive,
             ),
@@ -76,18 +71,17 @@ impl Connection {
         self.waits_for_ever = timeout.is_none();
     }
 
-    /// Sends the acks that it owes, and leaves its peer with a note of this life in `past`.
+    /// Sends the acks that it owes, and leaves a note of this life in `past`.
     pub(super) fn close(mut self, cx: &mut Context<'_>, past: &mut PastLives) {
-        self.stop(cx.host);
+        self.stop(cx);
         self.intake.flush_acks(cx);
-        cx.host.peers.leave(self.peer);
         let in_transit = self.sender.rtt().max(cx.profile.recovery.default_rtt);
         past.remember(cx.ends.theirs, self.intake.receiver().clock(), cx.host.now + in_transit);
     }
 
-    fn stop(&mut self, host: &mut Host) {
-        self.liveness.stop(host);
-        self.sender.stop(host);
+    fn stop(&mut self, cx: &mut Context<'_>) {
+        self.liveness.stop(cx.host);
+        self.sender.stop(cx);
     }
 
     pub(super) fn sender(&self) -> &Sender {
@@ -108,7 +102,7 @@ impl Connection {
         let data = self.sender.settle(cx) | std::mem::take(&mut self.called);
         let receiver = self.intake.receiver();
         Needs {
-            timer: earliest(self.sender.deadline(), self.liveness.deadline()),
+            timer: earliest(self.sender.deadline(cx), self.liveness.deadline()),
             acks: receiver.owes_acks(),
             held_ack: receiver.held().map(|(_, until)| until),
             data,
@@ -127,7 +121,7 @@ impl Connection {
             let route = match self.intake.receiver().latest() {
                 Some((arrival, _)) => cx.route_back(&arrival),
                 None => {
-                    let home = self.sender.pairs().get(self.sender.pairs().home(FlowId(0)));
+                    let home = cx.peer().pairs.get(self.sender.home());
                     cx.host.route_to(home.local, home.addr, cx.profile.packets.ack_dscp)
                 }
             };
@@ -137,7 +131,7 @@ impl Connection {
             self.sender.sweep(cx);
         }
         if chores.stop {
-            self.stop(cx.host);
+            self.stop(cx);
         }
     }
 
@@ -201,7 +195,7 @@ impl Connection {
     ) -> Sign {
         match (&control.kind, self.echoes.asked_at(control, cx.host.now)) {
             (ControlKind::EchoRequest(asked), _) if packet.payload.len() <= MAX_ECHO_PAYLOAD => {
-                let (pairs, flows) = (Some(self.sender.pairs()), cx.profile.flows.receive);
+                let (pairs, flows) = (Some(&cx.peer().pairs), cx.profile.flows.receive);
                 let state =
                     echoes::state_of(cx.queues, pairs, flows, (arrival, &packet.header), asked.tag);
                 let response = echoes::echo_response(cx.host, control, asked.tag, state, flows);
@@ -238,7 +232,7 @@ impl Connection {
     }
 
     fn ask(&mut self, cx: &mut Context<'_>, pair: usize, tag: Option<Tag>) {
-        self.echoes.ask(cx, self.sender.pairs().get(pair), tag, self.sender.flow_limit());
+        self.echoes.ask(cx, cx.peer().pairs.get(pair), tag, self.sender.flow_limit());
     }
 
     pub(super) fn on_ack_delay(&mut self, cx: &Context<'_>) {
@@ -291,7 +285,7 @@ impl Connection {
         if excused {
             self.liveness.excuse();
         }
-        let (tags, pairs) = (cx.queues.tags(), self.sender.pairs().len());
+        let (tags, pairs) = (cx.queues.tags(), cx.peer().pairs.len());
         let activity = Activity {
             working: self.sender.is_busy() || tags.iter().any(|queues| queues.awaits_progress()),
             awaits_peer: tags.iter().any(|queues| queues.awaits_peer()),

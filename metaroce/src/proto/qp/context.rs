@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::queues::Queues;
 use crate::profile::Profile;
 use crate::proto::host::Host;
+use crate::proto::peer::{Peer, PeerId};
 use crate::proto::{Arrival, Controller, Counters, Route};
 use crate::wire::{Body, FlowId, Header, QpNum};
 
@@ -15,6 +16,8 @@ pub(super) struct Ends {
     pub theirs: QpNum,
     /// The UDP port that the peer listens on.
     pub their_port: u16,
+    /// Its device.
+    pub peer: PeerId,
 }
 
 impl Ends {
@@ -34,6 +37,14 @@ pub(super) struct Context<'a> {
 }
 
 impl Context<'_> {
+    pub(super) fn peer(&self) -> &Peer {
+        &self.host.peers[self.ends.peer]
+    }
+
+    pub(super) fn peer_mut(&mut self) -> &mut Peer {
+        &mut self.host.peers[self.ends.peer]
+    }
+
     pub(super) fn route_back(&self, arrival: &Arrival) -> Route {
         self.host.route_back(arrival, self.ends.their_port, self.profile.packets.ack_dscp)
     }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::context::Context;
 use super::queues::Queues;
 use crate::proto::host::Host;
-use crate::proto::port::Pairs;
+use crate::proto::peer::Pairs;
 use crate::proto::rate_limit::RateLimit;
 use crate::proto::{Arrival, PortPair, Time};
 use crate::wire::{Body, Control, ControlKind, Echo, EchoState, FlowId, Header, Tag};

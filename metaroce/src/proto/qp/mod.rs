@@ -150,6 +150,7 @@ impl Qp {
                 self.queues.enter_rtr(&attr, host.ports.count())?;
                 (self.ends.theirs, self.ends.their_port) =
                     (attr.dest_qp_num, attr.pairs[0].addr.port());
+                self.ends.peer = host.peers.join(&attr.pairs, &attr.profile);
                 self.profile = attr.profile.clone();
                 let (mut cx, connection, past) = self.split(host);
                 *connection = Some(Connection::new(&mut cx, &attr, past));
@@ -180,6 +181,7 @@ impl Qp {
         let (mut cx, connection, past) = self.split(host);
         if let Some(connection) = connection.take() {
             connection.close(&mut cx, past);
+            host.peers.leave(self.ends.peer);
         }
     }
 
@@ -271,11 +273,17 @@ impl Qp {
     }
 
     /// What it says to an echo `request` about `tag` from anyone but its peer.
-    pub(crate) fn echo_state(&self, arrival: &Arrival, request: &Header, tag: Tag) -> EchoState {
+    pub(crate) fn echo_state(
+        &self,
+        host: &Host,
+        arrival: &Arrival,
+        request: &Header,
+        tag: Tag,
+    ) -> EchoState {
         if self.past.include(request.src_qp) {
             return EchoState::UNKNOWN_QP;
         }
-        let pairs = self.connection.as_ref().map(|connection| connection.sender().pairs());
+        let pairs = self.connection.as_ref().map(|_| &host.peers[self.ends.peer].pairs);
         echoes::state_of(&self.queues, pairs, self.profile.flows.receive, (arrival, request), tag)
     }
 
@@ -333,7 +341,11 @@ impl Qp {
             pairs: Vec::new(),
         };
         if let Some(connection) = &self.connection {
-            connection.sender().describe(host, &mut stats);
+            connection.sender().describe(
+                &host.peers[self.ends.peer].pairs,
+                host.ports.ready(),
+                &mut stats,
+            );
         }
         stats
     }

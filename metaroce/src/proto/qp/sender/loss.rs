@@ -103,6 +103,13 @@ impl LossTimers {
         age <= rules.ack_age_floor || age <= self.rtt_on(flow).max_ack_age(rules)
     }
 
+    /// Since when `flow` has had no answer. One that others had in the next round trip was for
+    /// packets that left before its own.
+    pub(super) fn silent_since(&self, flow: usize) -> Time {
+        self.flows[flow].timer.silent_since()
+            + self.rtt_on(flow).eager_delay(&self.profile.recovery)
+    }
+
     pub(super) fn has_timed_out(&self) -> bool {
         self.timed_out
     }

@@ -28,15 +28,16 @@ use crate::profile::SackMode;
 use crate::proto::agenda::Call;
 use crate::proto::cc::Feedback;
 use crate::proto::flow::{Expiry, Fate};
-use crate::proto::host::Host;
 use crate::proto::message::Frame;
-use crate::proto::peer::{Load, PeerId, Seat};
-use crate::proto::port::Pairs;
+use crate::proto::peer::{Load, Pairs, Seat};
 use crate::proto::time::earliest;
 use crate::proto::{
-    Arrival, FlowStats, Outlet, PairState, QpState, QpStats, Route, Tally, Time, WcStatus,
+    Arrival, FlowStats, Outlet, PairState, PairStats, QpState, QpStats, Route, Tally, Time,
+    WcStatus,
 };
-use crate::wire::{Ack, AckStatus, Backoff, Bits256, FlowId, Header, NakCode, RnrCancel, Tag};
+use crate::wire::{
+    Ack, AckStatus, Backoff, Bits256, Echo, FlowId, Header, NakCode, PortSet, RnrCancel, Tag,
+};
 
 /// The ECN field of every data packet: ECT(0) (6.1).
 const ECT0: u8 = 0b10;
@@ -44,13 +45,13 @@ const ECT0: u8 = 0b10;
 const MANY_FLOWS: usize = 4;
 
 fn outlook<'a>(
-    cx: &Context<'_>,
+    cx: &'a Context<'_>,
     flows: &'a Flows,
     steering: &'a Steering,
 ) -> Outlook<impl Fn() -> bool + use<'a>> {
-    let ready = cx.host.ports.ready();
+    let (pairs, ready) = (&cx.peer().pairs, cx.host.ports.ready());
     let all_wait = move || {
-        let (busy, pairs) = (flows.busy(), steering.pairs());
+        let busy = flows.busy();
         let waiting: Bits256 = busy.iter().map(|flow| steering.path(flow).pair).collect();
         busy.iter().count() >= MANY_FLOWS
             && (0..pairs.len())
@@ -67,7 +68,6 @@ pub(super) struct Sender {
     timers: LossTimers,
     evaluation: Evaluation,
     hold: Hold,
-    peer: PeerId,
     /// Its place in the window that it shares with the peer's other queue pairs, if it does.
     seat: Option<Seat>,
     sent_at: Time,
@@ -77,7 +77,7 @@ pub(super) struct Sender {
 
 impl Sender {
     /// `reused` says that an earlier life of the queue pair had the same peer.
-    pub(super) fn new(cx: &Context<'_>, attr: &RtrAttr, peer: PeerId, reused: bool) -> Self {
+    pub(super) fn new(cx: &Context<'_>, attr: &RtrAttr, reused: bool) -> Self {
         let (profile, now) = (&attr.profile, cx.host.now);
         // Odd multipliers and the high bits: consecutive numbers must not land on one port.
         let numbers = u64::from(cx.ends.ours.0) << 32 | u64::from(cx.ends.theirs.0);
@@ -85,12 +85,11 @@ impl Sender {
             (numbers.rotate_left(17) ^ numbers ^ cx.host.salt).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         Self {
             flows: Flows::new(attr.first_fsn, reused),
-            steering: Steering::new(Pairs::new(&attr.pairs, hash >> 40), now),
+            steering: Steering::new(attr.pairs.len(), hash >> 40, now),
             congestion: Congestion::new(profile.clone(), attr.path_mtu, attr.pairs.len(), now),
             timers: LossTimers::new(profile.clone(), now),
             evaluation: Evaluation::new(profile),
             hold: Hold::default(),
-            peer,
             seat: (profile.rate.per_peer && profile.rate.obey_hints)
                 .then(|| Seat::new(cx.ends.ours)),
             sent_at: now,
@@ -106,8 +105,9 @@ impl Sender {
         self.hold.set_limit(limit);
     }
 
-    pub(super) fn pairs(&self) -> &Pairs {
-        self.steering.pairs()
+    /// The pair of flow 0.
+    pub(super) fn home(&self) -> usize {
+        self.steering.home(0)
     }
 
     pub(super) fn flow_limit(&self) -> usize {
@@ -134,8 +134,11 @@ impl Sender {
         self.hold.is_unresolved() && self.flows.busy().iter().any(is_full)
     }
 
-    pub(super) fn deadline(&self) -> Option<Time> {
-        earliest(earliest(self.timers.deadline(), self.hold.deadline()), self.pairs().probe_at())
+    pub(super) fn deadline(&self, cx: &Context<'_>) -> Option<Time> {
+        earliest(
+            earliest(self.timers.deadline(), self.hold.deadline()),
+            cx.peer().pairs.probe_at(cx.ends.ours),
+        )
     }
 
     /// Ends an event. Says whether it is worth asking for a turn.
@@ -151,7 +154,7 @@ impl Sender {
     /// Brings the shared window up to date, and calls the next in line if that makes room.
     fn report_load(&mut self, cx: &mut Context<'_>) {
         let Some(seat) = &mut self.seat else { return };
-        let (in_flight, window) = (self.flows.in_flight(), &mut cx.host.peers[self.peer].window);
+        let (in_flight, window) = (self.flows.in_flight(), &mut cx.host.peers[cx.ends.peer].window);
         let load = Load { in_flight, active: in_flight > 0 || cx.queues.tags().any_in_line() };
         window.report(seat, load, self.timers.has_timed_out());
         cx.host.agenda.call(window.next_in_line(), Call::Send);
@@ -172,12 +175,13 @@ impl Sender {
     }
 
     /// Called once there is nothing more to send.
-    pub(super) fn stop(&mut self, host: &mut Host) {
+    pub(super) fn stop(&mut self, cx: &mut Context<'_>) {
+        cx.host.peers[cx.ends.peer].pairs.stop_probing(cx.ends.ours);
         self.hold = Hold::default();
         if let Some(seat) = self.seat.take() {
-            let window = &mut host.peers[self.peer].window;
+            let window = &mut cx.host.peers[cx.ends.peer].window;
             window.leave(seat);
-            host.agenda.call(window.next_in_line(), Call::Send);
+            cx.host.agenda.call(window.next_in_line(), Call::Send);
         }
     }
 
@@ -187,7 +191,7 @@ impl Sender {
         let mut planner = Planner { flows, steering, congestion, timers, held: self.hold.is_on() };
         turn.runs.clear();
         let flow = planner.repair(cx, turn).or_else(|| {
-            let (window, rules) = (&mut cx.host.peers[self.peer].window, &cx.profile.flows);
+            let (window, rules) = (&mut cx.host.peers[cx.ends.peer].window, &cx.profile.flows);
             let most = seat.as_mut().map_or(Some(u16::MAX), |seat| window.admit(seat, rules.train));
             let crowd = window.active() > rules.transmit.into();
             let flow = planner.data(cx, turn, most?, cx.host.now - self.sent_at, crowd);
@@ -210,7 +214,8 @@ impl Sender {
 
     pub(super) fn route(&self, cx: &Context<'_>, flow: usize) -> Route {
         let path = self.steering.path(flow);
-        let (ends, tos) = (self.pairs().get(path.pair), cx.profile.packets.data_dscp << 2 | ECT0);
+        let (ends, tos) =
+            (cx.peer().pairs.get(path.pair), cx.profile.packets.data_dscp << 2 | ECT0);
         Route { port: ends.local, entropy: path.entropy, to: ends.addr, tos }
     }
 
@@ -238,8 +243,10 @@ impl Sender {
         };
         let (bytes, pair) = (turn.emit(cx, envelope, rider, out), self.pair_of(flow));
         tracing::trace!(qp = %cx.ends.ours, flow, pair, packets = turn.packets(), "sent a turn");
-        self.steering.pairs_mut().count_sent(pair, bytes);
-        self.steering.pairs_mut().keep_probing(now + cx.profile.failover.probe_interval);
+        self.steering.count_sent(flow, bytes);
+        cx.host.peers[cx.ends.peer]
+            .pairs
+            .keep_probing(cx.ends.ours, now + cx.profile.failover.probe_interval);
         self.timers.on_send(flow, now, !self.is_busy(), !cx.queues.tags().any_in_line());
         self.sent_at = now;
         self.touch(cx, flow);
@@ -271,8 +278,8 @@ impl Sender {
         };
         cx.counters.count_ack_received(ack);
         self.timers.on_heard(&outlook(cx, &self.flows, &self.steering));
-        self.steering.pairs_mut().acked(arrival);
-        self.steering.pairs_mut().update_remote(
+        cx.host.peers[cx.ends.peer].pairs.acked(arrival);
+        cx.host.peers[cx.ends.peer].pairs.update_remote(
             ack.active_ports,
             now,
             cx.profile.failover.debounce,
@@ -359,7 +366,7 @@ impl Sender {
             flow,
             Tally { delivered: acked.into(), marked: marked.into(), ..Tally::default() },
         );
-        self.steering.pairs_mut().count_delivered(pair, acked);
+        cx.host.peers[cx.ends.peer].pairs.count_delivered(pair, acked, now);
         if marked > 0 {
             self.congestion.on_mark(now);
             self.steering
@@ -378,7 +385,8 @@ impl Sender {
             window_limited: self.congestion.was_limiting(echoed),
             slow: self.timers.measured().is_some_and(|rtt| rtt.is_slow(sample)),
             relative_rtt: self.timers.rtt_on(flow).relative_to(&rtt),
-            stretch: sample.div_duration_f64(self.steering.pairs_mut().least_rtt(pair, sample)),
+            stretch: sample
+                .div_duration_f64(cx.host.peers[cx.ends.peer].pairs.least_rtt(pair, sample)),
         };
         self.congestion.on_ack(id, feedback, cx.counters);
     }
@@ -391,7 +399,7 @@ impl Sender {
         let pooled = self.seat.as_ref().map_or(0, |seat| {
             let hint = (congestion.target_gbps(), rtt.least());
             let window_for = |gbps: u32, rtt| congestion.window_for(gbps.min(link), rtt);
-            cx.host.peers[self.peer].window.on_hint(seat, hint, cx.host.receive_gbps, window_for)
+            cx.host.peers[cx.ends.peer].window.on_hint(seat, hint, cx.host.receive_gbps, window_for)
         });
         self.congestion.cap(&rtt, link, pooled.min(cx.profile.congestion.initial_window));
     }
@@ -464,13 +472,13 @@ impl Sender {
     /// Takes the answer to an echo. Returns its pair if that needs another to prove itself.
     pub(super) fn on_echo(
         &mut self,
-        cx: &Context<'_>,
+        cx: &mut Context<'_>,
         arrival: &Arrival,
-        echo: &crate::wire::Echo,
+        echo: &Echo,
         rtt: Duration,
     ) -> Option<usize> {
         self.congestion.on_echo(rtt);
-        let pairs = self.steering.pairs_mut();
+        let pairs = &mut cx.host.peers[cx.ends.peer].pairs;
         pairs.update_remote(echo.active_ports, cx.host.now, cx.profile.failover.debounce);
         pairs.echoed(arrival)
     }
@@ -495,7 +503,13 @@ impl Sender {
             if let Expiry::Timeout(in_a_row) = expiry {
                 cx.counters.timeouts += 1;
                 self.flows.window_mut(flow).time_out(now, rules.recovery.rto_burst);
-                if self.steering.on_timeout(flow, in_a_row, &rules.failover, now, &mut ways(cx)) {
+                if self.steering.on_timeout(
+                    flow,
+                    (in_a_row, self.timers.silent_since(flow)),
+                    &rules.failover,
+                    now,
+                    &mut ways(cx),
+                ) {
                     self.reconsider();
                 }
             } else {
@@ -504,27 +518,31 @@ impl Sender {
             self.touch(cx, flow);
         }
         let active = now - self.sent_at <= rules.failover.probe_interval || self.is_busy();
-        self.steering.pairs_mut().due_for_probe(now, &rules.failover, active)
+        cx.host.peers[cx.ends.peer].pairs.due_for_probe(cx.ends.ours, now, &rules.failover, active)
     }
 
     /// Called on each tick of the watchdog. Says whether waiting has been as good as progress, and
     /// whether a response has waited so long for the shared window that it needs a turn.
     pub(super) fn on_tick(&mut self, cx: &Context<'_>) -> (bool, bool) {
         let responds = || cx.queues.tags().iter().any(|queues| queues.responses() > 0);
-        let window = &cx.host.peers[self.peer].window;
+        let window = &cx.host.peers[cx.ends.peer].window;
         let (moves, overdue) =
             self.seat.as_mut().map(|seat| window.tick(seat, responds)).unwrap_or_default();
         // While an HRNR holds transmission, its own limit applies instead (10.4).
         (self.hold.is_on() || moves && !self.is_busy(), overdue)
     }
 
-    pub(super) fn describe(&self, host: &Host, stats: &mut QpStats) {
+    pub(super) fn describe(&self, pairs: &Pairs, ready: PortSet, stats: &mut QpStats) {
         let (windows, rtt) = (self.congestion.windows(), self.timers.measured());
         (stats.fast_start, stats.target_gbps) =
             (self.congestion.in_fast_start(), self.congestion.target_gbps());
         (stats.qwnd, stats.qwnd_max) = (windows.qwnd(), windows.cap());
         (stats.srtt, stats.min_rtt) = rtt.map(|rtt| (rtt.smoothed(), rtt.least())).unzip();
-        stats.pairs = self.pairs().stats(host.ports.ready());
+        stats.pairs.extend(pairs.iter().enumerate().map(|(index, pair)| PairStats {
+            pair,
+            state: pairs.state(index, ready),
+            bytes_sent: self.steering.bytes_sent(index),
+        }));
         stats.flows.extend((0..self.flows.len()).map(|flow| FlowStats {
             id: FlowId(flow as u16),
             pair: self.pair_of(flow),

@@ -15,7 +15,11 @@ use crate::wire::FlowId;
 const SLOW_PATH: f64 = 2.0;
 
 pub(super) fn ways<'a>(cx: &'a mut Context<'_>) -> Ways<'a> {
-    Ways { ports: &mut cx.host.ports, counters: cx.counters }
+    Ways {
+        pairs: &mut cx.host.peers[cx.ends.peer].pairs,
+        ports: &mut cx.host.ports,
+        counters: cx.counters,
+    }
 }
 
 pub(super) fn end_fast_start(congestion: &mut Congestion, flows: &mut Flows) {
@@ -62,8 +66,8 @@ impl Planner<'_> {
                 self.count_repair(cx, flow, cause);
             }
             if !turn.runs.is_empty() {
-                let pair = self.steering.path(flow).pair;
-                self.steering.pairs_mut().count_lost(pair, loss_runs, now, cx.host.ports.ready());
+                let (pair, ready) = (self.steering.path(flow).pair, cx.host.ports.ready());
+                cx.peer_mut().pairs.count_lost(pair, loss_runs, now, ready);
                 return Some(flow);
             }
         }
@@ -159,7 +163,7 @@ impl Planner<'_> {
         if self.flows.len() <= flow {
             self.flows.open_through(flow);
             self.timers.open_through(flow);
-            self.steering.open_through(flow, &mut cx.host.ports);
+            self.steering.open_through(flow, &mut ways(cx));
         }
     }
 

@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use crate::profile::Failover;
-use crate::proto::port::{LocalPorts, Pairs};
+use crate::proto::peer::Pairs;
+use crate::proto::port::LocalPorts;
 use crate::proto::{Counters, Time};
-use crate::wire::FlowId;
+use crate::wire::{Bits256, FlowId};
 
 /// The round trips between two searches for a better path, which is time for a good one to show.
 const SEARCH_ROUNDS: u32 = 8;
 
 /// What a change of path draws on, and where it is counted.
 pub(super) struct Ways<'a> {
+    pub pairs: &'a mut Pairs,
     pub ports: &'a mut LocalPorts,
     pub counters: &'a mut Counters,
 }
@@ -24,24 +26,41 @@ pub(super) struct Path {
 
 #[derive(Debug)]
 pub(super) struct Steering {
-    pairs: Pairs,
+    /// The pair of flow 0, and the last that failover chose. They differ from queue pair to queue pair.
+    base: usize,
+    cursor: usize,
+    /// The payload bytes that were sent on each pair.
+    bytes_sent: Vec<u64>,
     paths: Vec<Path>,
     /// The flows that are to try another source port as soon as they are empty.
-    searching: crate::wire::Bits256,
+    searching: Bits256,
     searched_at: Time,
 }
 
 impl Steering {
-    pub(super) fn new(pairs: Pairs, now: Time) -> Self {
-        Self { pairs, paths: Vec::new(), searching: Default::default(), searched_at: now }
+    pub(super) fn new(pairs: usize, hash: u64, now: Time) -> Self {
+        let (base, bytes_sent) = ((hash % pairs as u64) as usize, vec![0; pairs]);
+        Self {
+            base,
+            cursor: base,
+            bytes_sent,
+            paths: Vec::new(),
+            searching: Bits256::EMPTY,
+            searched_at: now,
+        }
     }
 
-    pub(super) fn pairs(&self) -> &Pairs {
-        &self.pairs
+    /// The pair that `flow` uses whenever it can (7.5.3).
+    pub(super) fn home(&self, flow: usize) -> usize {
+        (self.base + flow) % self.bytes_sent.len()
     }
 
-    pub(super) fn pairs_mut(&mut self) -> &mut Pairs {
-        &mut self.pairs
+    pub(super) fn bytes_sent(&self, pair: usize) -> u64 {
+        self.bytes_sent[pair]
+    }
+
+    pub(super) fn count_sent(&mut self, flow: usize, bytes: usize) {
+        self.bytes_sent[self.paths[flow].pair] += bytes as u64;
     }
 
     pub(super) fn path(&self, flow: usize) -> Path {
@@ -49,24 +68,24 @@ impl Steering {
     }
 
     /// Gives the flows up to `flow` a path, if they have none yet.
-    pub(super) fn open_through(&mut self, flow: usize, ports: &mut LocalPorts) {
+    pub(super) fn open_through(&mut self, flow: usize, ways: &mut Ways<'_>) {
         while self.paths.len() <= flow {
-            let pair = self.pairs.home(FlowId(self.paths.len() as u16));
-            self.paths.push(Path { pair, entropy: self.unused_entropy(pair, ports) });
+            let pair = self.home(self.paths.len());
+            self.paths.push(Path { pair, entropy: self.unused_entropy(pair, ways) });
         }
     }
 
     /// An entropy value that none of our flows has on the local port of `pair`.
-    fn unused_entropy(&self, pair: usize, ports: &mut LocalPorts) -> u16 {
-        let port = self.pairs.get(pair).local;
-        ports.draw_entropy(|value| {
-            self.paths.iter().any(|it| it.entropy == value && self.pairs.get(it.pair).local == port)
+    fn unused_entropy(&self, pair: usize, ways: &mut Ways<'_>) -> u16 {
+        let port = ways.pairs.get(pair).local;
+        ways.ports.draw_entropy(|value| {
+            self.paths.iter().any(|it| it.entropy == value && ways.pairs.get(it.pair).local == port)
         })
     }
 
     pub(super) fn change_entropy(&mut self, flow: usize, ways: &mut Ways<'_>) {
         let old = self.paths[flow];
-        let mut new = self.unused_entropy(old.pair, ways.ports);
+        let mut new = self.unused_entropy(old.pair, ways);
         if new == old.entropy {
             // Every value is in use, so share one: anything is better than the path that failed.
             new = ways.ports.draw_entropy(|value| value == old.entropy);
@@ -83,19 +102,20 @@ impl Steering {
             to = pair,
             "flow changes its port pair"
         );
-        self.paths[flow] = Path { pair, entropy: self.unused_entropy(pair, ways.ports) };
+        self.paths[flow] = Path { pair, entropy: self.unused_entropy(pair, ways) };
         ways.counters.port_changes += 1;
     }
 
     /// Moves `flow` to another usable pair, and says whether there is one.
     fn fail_over(&mut self, flow: usize, ways: &mut Ways<'_>) -> bool {
-        let other = self.pairs.alternate(self.paths[flow].pair, ways.ports.ready());
+        let other = ways.pairs.alternate(self.paths[flow].pair, self.cursor, ways.ports.ready());
+        self.cursor = other.unwrap_or(self.cursor);
         other.map(|pair| self.move_to(flow, pair, ways)).is_some()
     }
 
     /// Gives `flow` a usable port pair for a retransmission, and says whether there is one.
     pub(super) fn steer_repair(&mut self, flow: usize, ways: &mut Ways<'_>) -> bool {
-        self.pairs.is_usable(self.paths[flow].pair, ways.ports.ready())
+        ways.pairs.is_usable(self.paths[flow].pair, ways.ports.ready())
             || self.fail_over(flow, ways)
     }
 
@@ -111,9 +131,9 @@ impl Steering {
             self.searching.set(flow, false);
             self.change_entropy(flow, ways);
         }
-        let (home, pair) = (self.pairs.home(FlowId(flow as u16)), self.paths[flow].pair);
-        if !self.pairs.is_usable(home, ways.ports.ready()) {
-            return self.pairs.is_usable(pair, ways.ports.ready())
+        let (home, pair) = (self.home(flow), self.paths[flow].pair);
+        if !ways.pairs.is_usable(home, ways.ports.ready()) {
+            return ways.pairs.is_usable(pair, ways.ports.ready())
                 || empty && self.fail_over(flow, ways);
         }
         if pair != home && empty {
@@ -122,12 +142,12 @@ impl Steering {
         pair == home || empty
     }
 
-    /// After so many `timeouts` in a row: another source port, and when that does not help, another
-    /// port pair (4.8). Says whether the pair changed.
+    /// After so many `timeouts` in a row, the first `since` then: another source port, and when
+    /// that does not help, another port pair (4.8). Says whether the pair changed.
     pub(super) fn on_timeout(
         &mut self,
         flow: usize,
-        timeouts: u32,
+        (timeouts, since): (u32, Time),
         rules: &Failover,
         now: Time,
         ways: &mut Ways<'_>,
@@ -138,7 +158,7 @@ impl Steering {
         }
         if (timeouts / tries_per_entropy).is_multiple_of(u32::from(rules.port_migration_limit) + 1)
         {
-            self.pairs.mark_silent(self.paths[flow].pair, now);
+            ways.pairs.on_silence(self.paths[flow].pair, since, now);
             if self.fail_over(flow, ways) {
                 return true;
             }
@@ -177,20 +197,21 @@ mod tests {
     /// Runs `test` on four flows over two planes.
     fn with_flows(test: impl FnOnce(&mut Steering, &mut Ways<'_>)) {
         let peer = [([10, 0, 0, 2], 2766).into(), ([10, 1, 0, 2], 2766).into()];
-        let mut steering =
-            Steering::new(Pairs::new(&Wiring::planes().pairs(2, &peer), 0), Time::ZERO);
-        let mut ports = LocalPorts::new(2, 100, 64);
-        steering.open_through(3, &mut ports);
-        test(&mut steering, &mut Ways { ports: &mut ports, counters: &mut Counters::default() });
+        let pairs = &mut Pairs::new(&Wiring::planes().pairs(2, &peer));
+        let (ports, counters) = (&mut LocalPorts::new(2, 100, 64), &mut Counters::default());
+        let (mut steering, mut ways) =
+            (Steering::new(2, 0, Time::ZERO), Ways { pairs, ports, counters });
+        steering.open_through(3, &mut ways);
+        test(&mut steering, &mut ways);
     }
 
     #[test]
     fn a_first_timeout_changes_the_source_port_and_a_second_the_plane() {
         with_flows(|steering, ways| {
             let (rules, first) = (Profile::local().failover, steering.path(0));
-            assert!(!steering.on_timeout(0, 1, &rules, Time::ZERO, ways));
+            assert!(!steering.on_timeout(0, (1, Time::ZERO), &rules, Time::ZERO, ways));
             assert!(steering.path(0).pair == 0 && steering.path(0).entropy != first.entropy);
-            assert!(steering.on_timeout(0, 2, &rules, Time::ZERO, ways));
+            assert!(steering.on_timeout(0, (2, Time::ZERO), &rules, Time::ZERO, ways));
             assert_eq!(steering.path(0).pair, 1);
         });
     }

@@ -1,12 +1,12 @@
-//! A queue pair's port pairs: which are usable, and where a flow goes when its own is not (7.5).
+//! The port pairs that lead to a peer: which are usable, and where a flow goes when its own is not
+//! (7.5). What one queue pair finds out about a pair holds for all.
 
 use std::time::Duration;
 
-use super::PortPair;
 use super::health::{Complaint, Health};
 use crate::profile::Failover;
-use crate::proto::{Arrival, PairStats, Time};
-use crate::wire::{Bits256, FlowId, PortSet};
+use crate::proto::{Arrival, PortPair, Time};
+use crate::wire::{Bits256, PortSet, QpNum};
 
 /// Whether a port pair carries data, or why not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,27 +31,23 @@ struct Pair {
     /// When the peer last said that its port is down, while we still believe that.
     remote_down_at: Option<Time>,
     least_rtt: Duration,
-    bytes_sent: u64,
+    /// When an ack last came for a flow on it.
+    heard_at: Time,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Pairs {
     pairs: Vec<Pair>,
-    /// The pair of flow 0.
-    base: usize,
-    /// The last pair chosen by failover, which counts down from the base.
-    cursor: usize,
     /// How many are silent or lossy.
-    shunned: usize,
+    suspended: usize,
     /// An Active Port Set that is fully applied, so that repeats of it cost nothing.
     applied: Option<PortSet>,
-    /// When those that are out of use are next sent an echo.
-    probe_at: Option<Time>,
+    /// Which queue pair sends an echo on those that are out of use, and when next.
+    prober: Option<(QpNum, Time)>,
 }
 
 impl Pairs {
-    pub(crate) fn new(ends: &[PortPair], hash: u64) -> Self {
-        let base = (hash % ends.len().max(1) as u64) as usize;
+    pub(crate) fn new(ends: &[PortPair]) -> Self {
         let pairs = ends
             .iter()
             .map(|&ends| Pair {
@@ -59,10 +55,10 @@ impl Pairs {
                 health: Health::default(),
                 remote_down_at: None,
                 least_rtt: Duration::MAX,
-                bytes_sent: 0,
+                heard_at: Time::ZERO,
             })
             .collect();
-        Self { pairs, base, cursor: base, shunned: 0, applied: None, probe_at: None }
+        Self { pairs, suspended: 0, applied: None, prober: None }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -75,11 +71,6 @@ impl Pairs {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = PortPair> {
         self.pairs.iter().map(|pair| pair.ends)
-    }
-
-    /// The pair that `flow` uses whenever it can (7.5.3).
-    pub(crate) fn home(&self, flow: FlowId) -> usize {
-        (self.base + flow.index()) % self.pairs.len()
     }
 
     pub(crate) fn state(&self, pair: usize, ready: PortSet) -> PairState {
@@ -108,10 +99,11 @@ impl Pairs {
     }
 
     /// Another usable pair than `failed`, keeping its working end if the wiring allows (7.5.4).
-    pub(crate) fn alternate(&mut self, failed: usize, ready: PortSet) -> Option<usize> {
+    /// The search counts down from `cursor`.
+    pub(crate) fn alternate(&self, failed: usize, cursor: usize, ready: PortSet) -> Option<usize> {
         let (count, ends, why) = (self.len(), self.get(failed), self.state(failed, ready));
         let candidates = (1..=count)
-            .map(|step| (self.cursor + count - step) % count)
+            .map(|step| (cursor + count - step) % count)
             .filter(|&pair| pair != failed && self.is_usable(pair, ready));
         let keeps_working_end = |&pair: &usize| match why {
             PairState::LocalDown => self.get(pair).remote == ends.remote,
@@ -119,10 +111,7 @@ impl Pairs {
             // Either end may be at fault, so leave both behind.
             _ => self.get(pair).local != ends.local && self.get(pair).remote != ends.remote,
         };
-        let choice =
-            candidates.clone().find(keeps_working_end).or_else(|| candidates.clone().next())?;
-        self.cursor = choice;
-        Some(choice)
+        candidates.clone().find(keeps_working_end).or_else(|| candidates.clone().next())
     }
 
     /// The least round trip on `pair`, `sample` included.
@@ -132,11 +121,8 @@ impl Pairs {
         *least
     }
 
-    pub(crate) fn count_sent(&mut self, pair: usize, bytes: usize) {
-        self.pairs[pair].bytes_sent += bytes as u64;
-    }
-
-    pub(crate) fn count_delivered(&mut self, pair: usize, packets: u32) {
+    pub(crate) fn count_delivered(&mut self, pair: usize, packets: u32, now: Time) {
+        self.pairs[pair].heard_at = now;
         self.pairs[pair].health.count_delivered(packets);
     }
 
@@ -152,68 +138,80 @@ impl Pairs {
             (count > 0.0).then(|| sum / count)
         };
         if runs > 0 && self.pairs[pair].health.is_lossy(others) {
-            self.shun(pair, Complaint::Lossy, now);
+            self.suspend(pair, Complaint::Lossy, now);
         }
     }
 
-    /// Takes `pair` out of use until it answers again.
-    pub(crate) fn mark_silent(&mut self, pair: usize, now: Time) {
-        if self.len() > 1 {
-            self.shun(pair, Complaint::Silent, now);
+    /// A flow has had no answer on `pair` `since` then. Unless another has, the pair is taken out
+    /// of use until it answers again: one dead counterpart or ECMP link must not move everybody.
+    pub(crate) fn on_silence(&mut self, pair: usize, since: Time, now: Time) {
+        if self.len() > 1 && self.pairs[pair].heard_at <= since {
+            self.suspend(pair, Complaint::Silent, now);
         }
     }
 
-    fn shun(&mut self, pair: usize, why: Complaint, now: Time) {
+    fn suspend(&mut self, pair: usize, why: Complaint, now: Time) {
         let Pair { ends, health, .. } = &mut self.pairs[pair];
         if health.complaint().is_none() {
-            self.shunned += 1;
+            self.suspended += 1;
             tracing::info!(port = ends.local, peer = %ends.addr, ?why, "port pair is out of use");
         }
-        health.shun(why, now);
+        health.suspend(why, now);
     }
 
-    pub(crate) fn probe_at(&self) -> Option<Time> {
-        self.probe_at
+    /// When `qp` is to probe next, if that is its job.
+    pub(crate) fn probe_at(&self, qp: QpNum) -> Option<Time> {
+        self.prober.filter(|&(prober, _)| prober == qp).map(|(_, at)| at)
     }
 
-    /// Has the pairs that are out of use probed by `at`, if there are any.
-    pub(crate) fn keep_probing(&mut self, at: Time) {
-        if self.shunned > 0 {
-            self.probe_at.get_or_insert(at);
+    /// Gives `qp` the job of probing at `at`, if there is a need and nobody has it.
+    pub(crate) fn keep_probing(&mut self, qp: QpNum, at: Time) {
+        if self.suspended > 0 {
+            self.prober.get_or_insert((qp, at));
         }
     }
 
-    /// The pairs to send an echo on now. Echoes cost no stall, as data on a dead plane would. They
-    /// go on only while the queue pair is `active`.
-    pub(crate) fn due_for_probe(&mut self, now: Time, rules: &Failover, active: bool) -> Bits256 {
+    pub(crate) fn stop_probing(&mut self, qp: QpNum) {
+        self.prober.take_if(|(prober, _)| *prober == qp);
+    }
+
+    /// The pairs that `qp` is to send an echo on now. Echoes cost no stall, as data on a dead plane
+    /// would. It keeps the job only while it is `active`.
+    pub(crate) fn due_for_probe(
+        &mut self,
+        qp: QpNum,
+        now: Time,
+        rules: &Failover,
+        active: bool,
+    ) -> Bits256 {
         let mut due = Bits256::EMPTY;
-        if self.probe_at.take_if(|at| *at <= now).is_some() {
+        if self.prober.take_if(|(prober, at)| *prober == qp && *at <= now).is_some() {
             for pair in 0..self.len() {
-                if self.pairs[pair].health.is_shunned_for(rules.retry_interval, now) {
+                if self.pairs[pair].health.is_suspended_for(rules.retry_interval, now) {
                     self.revive(pair);
                 }
                 due.set(pair, self.pairs[pair].health.needs_probe(now));
             }
             if active {
-                self.keep_probing(now + rules.probe_interval);
+                self.keep_probing(qp, now + rules.probe_interval);
             }
         }
         due
     }
 
     /// The pair that a packet came over, if it is out of use.
-    fn shunned_pair_of(&self, arrival: &Arrival) -> Option<usize> {
+    fn suspended_pair_of(&self, arrival: &Arrival) -> Option<usize> {
         let matches = |pair: &Pair| {
             pair.health.complaint().is_some()
                 && pair.ends.local == arrival.port
                 && pair.ends.addr.ip() == arrival.from.ip()
         };
-        (self.shunned > 0).then(|| self.pairs.iter().position(matches))?
+        (self.suspended > 0).then(|| self.pairs.iter().position(matches))?
     }
 
     /// An ack arrived, so the pair that it came over is not silent in either direction.
     pub(crate) fn acked(&mut self, arrival: &Arrival) {
-        if let Some(pair) = self.shunned_pair_of(arrival)
+        if let Some(pair) = self.suspended_pair_of(arrival)
             && self.pairs[pair].health.complaint() == Some(Complaint::Silent)
         {
             self.revive(pair);
@@ -222,7 +220,7 @@ impl Pairs {
 
     /// An echo was answered. Returns its pair if that needs another to prove itself.
     pub(crate) fn echoed(&mut self, arrival: &Arrival) -> Option<usize> {
-        let pair = self.shunned_pair_of(arrival)?;
+        let pair = self.suspended_pair_of(arrival)?;
         if !self.pairs[pair].health.count_echo() {
             return Some(pair);
         }
@@ -233,7 +231,7 @@ impl Pairs {
     fn revive(&mut self, pair: usize) {
         let Pair { ends, health, .. } = &mut self.pairs[pair];
         health.clear();
-        self.shunned -= 1;
+        self.suspended -= 1;
         tracing::info!(port = ends.local, peer = %ends.addr, "port pair is back in use");
     }
 
@@ -259,13 +257,40 @@ impl Pairs {
             }
         }
     }
+}
 
-    pub(crate) fn stats(&self, ready: PortSet) -> Vec<PairStats> {
-        let stats = |(index, pair): (usize, &Pair)| PairStats {
-            pair: pair.ends,
-            state: self.state(index, ready),
-            bytes_sent: pair.bytes_sent,
-        };
-        self.pairs.iter().enumerate().map(stats).collect()
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Profile;
+    use crate::proto::Wiring;
+
+    const READY: PortSet = PortSet(0b11);
+
+    fn two_planes() -> Pairs {
+        let peer = [([10, 0, 0, 2], 2766).into(), ([10, 1, 0, 2], 2766).into()];
+        Pairs::new(&Wiring::planes().pairs(2, &peer))
+    }
+
+    #[test]
+    fn a_pair_is_silent_only_if_no_flow_has_been_answered_on_it() {
+        let (mut pairs, at) = (two_planes(), Time::from_nanos);
+        pairs.count_delivered(0, 1, at(20));
+        for (since, state) in [(10, PairState::Up), (20, PairState::Silent)] {
+            pairs.on_silence(0, at(since), at(30));
+            assert_eq!(pairs.state(0, READY), state);
+        }
+        assert_eq!(pairs.alternate(0, 0, READY), Some(1));
+    }
+
+    #[test]
+    fn one_queue_pair_at_a_time_probes_for_all() {
+        let (mut pairs, now, rules) = (two_planes(), Time::ZERO, Profile::local().failover);
+        pairs.on_silence(1, now, now);
+        [1, 2].into_iter().for_each(|qp| pairs.keep_probing(QpNum(qp), now));
+        let due = [2, 1].map(|qp| pairs.due_for_probe(QpNum(qp), now, &rules, false).get(1));
+        assert_eq!(due, [false, true]);
+        pairs.keep_probing(QpNum(2), now);
+        assert_eq!(pairs.probe_at(QpNum(2)), Some(now));
     }
 }

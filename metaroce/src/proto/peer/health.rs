@@ -13,8 +13,8 @@ const LOSSY_ABOVE: f64 = 0.13;
 const BETTER_BY: f64 = 0.25;
 /// The echoes in a row that clear a lossy pair. At 30% loss that is one try in five thousand.
 const PROOF_ECHOES: u8 = 12;
-/// A peer answers only a burst of echoes and then a trickle, and one that it leaves out looks lost.
-/// So after this many runs on a lossy pair, each waits for the trickle to pay for a whole one.
+/// A peer limits the rate of its echoes after a first burst, and one that it leaves out looks lost.
+/// So after this many runs on a lossy pair, the runs are spaced to stay within that rate.
 const QUICK_RUNS: u8 = 16;
 const RUN_SPACING: Duration = Duration::from_millis(6);
 
@@ -25,7 +25,7 @@ pub(super) enum Complaint {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Shunned {
+struct Suspension {
     why: Complaint,
     since: Time,
     /// The echoes answered in a row, and how many that was when we last looked.
@@ -39,12 +39,12 @@ struct Shunned {
 #[derive(Debug, Default)]
 pub(super) struct Health {
     loss: f64,
-    shunned: Option<Shunned>,
+    suspension: Option<Suspension>,
 }
 
 impl Health {
     pub(super) fn complaint(&self) -> Option<Complaint> {
-        self.shunned.map(|shunned| shunned.why)
+        self.suspension.map(|suspension| suspension.why)
     }
 
     pub(super) fn loss(&self) -> f64 {
@@ -68,42 +68,42 @@ impl Health {
     }
 
     /// Takes it out of use. A pair that was lossy stays so, since that is harder to disprove.
-    pub(super) fn shun(&mut self, why: Complaint, now: Time) {
+    pub(super) fn suspend(&mut self, why: Complaint, now: Time) {
         let why = if self.complaint() == Some(Complaint::Lossy) { Complaint::Lossy } else { why };
-        self.shunned =
-            Some(Shunned { why, since: now, streak: 0, seen: 0, runs: 0, run_began: now });
+        self.suspension =
+            Some(Suspension { why, since: now, streak: 0, seen: 0, runs: 0, run_began: now });
     }
 
     /// Counts an answered echo, and says whether that is proof enough.
     pub(super) fn count_echo(&mut self) -> bool {
-        self.shunned.as_mut().is_some_and(|shunned| {
-            shunned.streak += 1;
-            shunned.why == Complaint::Silent || shunned.streak >= PROOF_ECHOES
+        self.suspension.as_mut().is_some_and(|suspension| {
+            suspension.streak += 1;
+            suspension.why == Complaint::Silent || suspension.streak >= PROOF_ECHOES
         })
     }
 
     /// Whether a new run of echoes should start, because none was answered since the last call.
     pub(super) fn needs_probe(&mut self, now: Time) -> bool {
-        let Some(shunned) = &mut self.shunned else { return false };
-        if shunned.seen == shunned.streak {
-            shunned.streak = 0;
+        let Some(suspension) = &mut self.suspension else { return false };
+        if suspension.seen == suspension.streak {
+            suspension.streak = 0;
         }
-        shunned.seen = shunned.streak;
-        let paced = shunned.why == Complaint::Lossy && shunned.runs >= QUICK_RUNS;
-        let due = shunned.streak == 0 && !(paced && now - shunned.run_began < RUN_SPACING);
+        suspension.seen = suspension.streak;
+        let paced = suspension.why == Complaint::Lossy && suspension.runs >= QUICK_RUNS;
+        let due = suspension.streak == 0 && !(paced && now - suspension.run_began < RUN_SPACING);
         if due {
-            (shunned.runs, shunned.run_began) = (shunned.runs.saturating_add(1), now);
+            (suspension.runs, suspension.run_began) = (suspension.runs.saturating_add(1), now);
         }
         due
     }
 
-    pub(super) fn is_shunned_for(&self, span: Duration, now: Time) -> bool {
-        self.shunned.is_some_and(|shunned| now - shunned.since >= span)
+    pub(super) fn is_suspended_for(&self, span: Duration, now: Time) -> bool {
+        self.suspension.is_some_and(|suspension| now - suspension.since >= span)
     }
 
     pub(super) fn clear(&mut self) {
         // A silence says nothing about loss, which must add up if the pair keeps coming and going.
-        if self.shunned.take().is_some_and(|shunned| shunned.why == Complaint::Lossy) {
+        if self.suspension.take().is_some_and(|suspension| suspension.why == Complaint::Lossy) {
             self.loss = 0.0;
         }
     }
