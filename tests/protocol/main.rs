@@ -5,6 +5,7 @@ mod acks;
 mod conformance;
 mod congestion;
 mod controller;
+mod drop_tail;
 mod echo;
 mod endurance;
 mod fast_start;

@@ -20,6 +20,7 @@ mod digest;
 mod net;
 mod packet;
 mod plane;
+mod rival;
 mod verbs;
 
 use std::time::Duration;
@@ -27,6 +28,7 @@ use std::time::Duration;
 pub use net::{Net, Setup};
 pub use packet::{Action, Held, Sent};
 pub use plane::Plane;
+pub use rival::Cubic;
 pub use verbs::End;
 
 /// `len` bytes that differ from offset to offset and from `id` to `id`.

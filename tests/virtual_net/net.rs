@@ -196,6 +196,12 @@ impl Net {
         self.engines[host].handle_datagram(self.now, &Arrival::new(port, sent.from, false), bytes);
     }
 
+    /// Puts a frame of another protocol in the queue towards `host` on plane 0. Returns when it
+    /// arrives, unless the queue is full.
+    pub(crate) fn cross(&mut self, host: usize, len: usize) -> Option<Time> {
+        self.planes[0].downlink(&mut self.links[host][0], self.now, len).map(|(at, _)| at)
+    }
+
     /// The host and the plane that `addr` stands for.
     fn place(addr: SocketAddr) -> Option<(usize, u8)> {
         let IpAddr::V4(addr) = addr.ip() else { return None };
@@ -271,7 +277,7 @@ impl Net {
             if let Some((at, marked)) = self.planes[plane].downlink(
                 &mut self.links[packet.to][plane],
                 self.now,
-                packet.bytes.len(),
+                packet.bytes.len() + self.planes[plane].framing,
             ) {
                 packet.arrival.ce |= marked && packet.ect;
                 self.enter(at + extra, packet);
@@ -333,8 +339,12 @@ impl Net {
         // A packet travels on its sender's plane and arrives at the port that it is addressed to.
         let Some((to, port)) = Self::place(route.to) else { return };
         let (plane, rng) = (&self.planes[usize::from(route.port)], &mut self.rng);
-        let at =
-            plane.uplink(&mut self.links[host][usize::from(route.port)], self.now, bytes.len());
+        let at = plane.uplink(
+            &mut self.links[host][usize::from(route.port)],
+            self.now,
+            bytes.len(),
+            rng,
+        );
         if matches!(action, Action::Drop | Action::Hold)
             || rng.f64() < plane.loss
             || to >= self.setup.hosts

@@ -15,6 +15,12 @@ pub struct Plane {
     pub delay: Duration,
     /// The rate of each link, in Gbit/s.
     pub gbps: f64,
+    /// The rate at which hosts send into the switch, if that is another.
+    pub host_gbps: Option<f64>,
+    /// The bytes that the layers below add to a packet.
+    pub framing: usize,
+    /// The most by which a host's packets are delayed at random, in their order.
+    pub wobble: Duration,
     /// The bytes that a switch queue holds before it drops.
     pub buffer: usize,
     /// The bytes in a switch queue above which packets are marked.
@@ -38,6 +44,9 @@ impl Default for Plane {
         Self {
             delay: us(10),
             gbps: 25.0,
+            host_gbps: None,
+            framing: 0,
+            wobble: Duration::ZERO,
             buffer: usize::MAX,
             mark_above: usize::MAX,
             loss: 0.0,
@@ -57,14 +66,15 @@ pub(crate) struct Link {
     down: Time,
 }
 
-impl Plane {
-    fn serialization(&self, len: usize) -> Duration {
-        Duration::from_nanos((len as f64 * 8.0 / self.gbps) as u64)
-    }
+fn serialization(len: usize, gbps: f64) -> Duration {
+    Duration::from_nanos((len as f64 * 8.0 / gbps) as u64)
+}
 
+impl Plane {
     /// When a packet that a host sends `now` reaches the switch.
-    pub(crate) fn uplink(&self, link: &mut Link, now: Time, len: usize) -> Time {
-        link.up = link.up.max(now) + self.serialization(len);
+    pub(crate) fn uplink(&self, link: &mut Link, now: Time, len: usize, rng: &mut Rng) -> Time {
+        let span = serialization(len + self.framing, self.host_gbps.unwrap_or(self.gbps));
+        link.up = link.up.max(now + self.some_wobble(rng)) + span;
         link.up
     }
 
@@ -74,8 +84,12 @@ impl Plane {
         if queued.saturating_add(len) > self.buffer {
             return None;
         }
-        link.down = link.down.max(now) + self.serialization(len);
+        link.down = link.down.max(now) + serialization(len, self.gbps);
         Some((link.down + self.delay, queued > self.mark_above))
+    }
+
+    pub(crate) fn some_wobble(&self, rng: &mut Rng) -> Duration {
+        if self.wobble.is_zero() { self.wobble } else { self.wobble.mul_f64(rng.f64()) }
     }
 
     pub(crate) fn some_jitter(&self, rng: &mut Rng) -> Duration {

@@ -14,10 +14,9 @@ pub(super) fn presets() -> [(&'static str, Profile); 4] {
 }
 
 impl Profile {
-    /// For software endpoints some milliseconds apart: more flows, faster growth, longer timers.
+    /// For software endpoints some milliseconds apart: a larger first window and longer timers.
     pub fn long_distance() -> Self {
         let mut profile = Self::local();
-        profile.flows.transmit = 64;
         profile.flows.average_window = 60;
         profile.recovery.min_rto = ms(20);
         profile.recovery.max_rto = secs(1);
@@ -35,7 +34,6 @@ impl Profile {
     /// For a NIC within one site, or a simulated one. Its timers are too short for a process.
     pub fn hardware() -> Self {
         let mut profile = Self::local();
-        profile.flows.transmit = 64;
         profile.flows.average_window = 4;
         profile.flows.train = 4;
         profile.flows.turns = 16;
@@ -48,6 +46,7 @@ impl Profile {
         profile.recovery.min_eager_delay = us(10);
         profile.recovery.stall_grace = ZERO;
         profile.recovery.ack_delay = ZERO;
+        profile.congestion.adaptive = false;
         profile.congestion.target_delay = us(10);
         profile.congestion.epsilon = 8.0;
         profile.congestion.qwnd_min = 1;

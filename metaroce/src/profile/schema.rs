@@ -15,8 +15,9 @@ const LONGEST_BACKOFF: Duration = us(163_840);
 settings! {
     /// How traffic is spread over flows (7.3, 7.4).
     flows: Flows {
-        /// The most flows to send on, raised to one for each port pair.
-        transmit: u16 = 16, Whole(1..=256), "7.3";
+        /// The most flows to send on, raised to one for each port pair. While `adaptive`, those
+        /// after the sixteenth are used only where the path is too long for the others' windows.
+        transmit: u16 = 64, Whole(1..=256), "7.3";
         /// The most flows to accept.
         receive: u16 = 64, Whole(1..=256), "7.3";
         /// Another flow is started when each could have this window, in packets.
@@ -35,7 +36,7 @@ settings! {
     recovery: Recovery {
         /// The lower bound of the retransmission timeout.
         min_rto: Duration = ms(5), Time(us(1)..=HOUR), "4.5.2";
-        /// The upper bound of the retransmission timeout.
+        /// The upper bound of the retransmission timeout, unless the round trip itself is longer.
         max_rto: Duration = ms(100), Time(us(1)..=HOUR), "4.5.2";
         /// ρ, added to the timeout.
         rto_offset: Duration = ms(5), Time(ZERO..=HOUR), "4.5.2";
@@ -74,6 +75,9 @@ settings! {
     congestion: Congestion {
         /// The algorithm that steers ε, β and λ.
         algorithm: Algorithm = Algorithm::Baseline, OneOf(Algorithm::WORDS), "6.2";
+        /// Whether, under the baseline, each port pair also has a window that all queue pairs with
+        /// that peer share, and that follows loss as TCP's does. It needs `rate.per_peer`.
+        adaptive: bool = true, Flag;
         /// The queueing delay that the delay algorithm aims for.
         target_delay: Duration = ms(1), Time(us(1)..=HOUR);
         /// ε, the increase in each round trip.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::Time;
+use super::time::earliest;
 use crate::wire::QpNum;
 
 /// What one queue pair asks of another that has the same peer.
@@ -61,24 +62,31 @@ pub(crate) struct Agenda {
 
 impl Agenda {
     /// Enters whatever `qp` needs and has no entry for yet.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn update(&mut self, qp: QpNum, Ticket(has): &mut Ticket, needs: Needs) {
         if let Some(at) = needs.timer.filter(|&at| has.timer.is_none_or(|armed| at < armed)) {
-            if let Some(armed) = has.timer.replace(at) {
-                self.timers.remove(&(armed, qp));
-            }
-            self.timers.insert((at, qp));
+            self.rearm(qp, has.timer.replace(at), at);
         }
         if needs.acks && !std::mem::replace(&mut has.acks, true) {
             self.acking.push_back(qp);
         }
         if std::mem::replace(&mut has.held_ack, needs.held_ack) != needs.held_ack {
             self.holding.pop_back_if(|(_, holder)| *holder == qp);
-            self.holding.extend(needs.held_ack.map(|until| (until, qp)));
+            if let Some(until) = needs.held_ack {
+                self.holding.push_back((until, qp));
+            }
         }
         if needs.data && !std::mem::replace(&mut has.data, true) {
             self.sending.push_back(qp);
         }
+    }
+
+    #[cold]
+    fn rearm(&mut self, qp: QpNum, armed: Option<Time>, at: Time) {
+        if let Some(armed) = armed {
+            self.timers.remove(&(armed, qp));
+        }
+        self.timers.insert((at, qp));
     }
 
     /// Drops the timer of a queue pair that is gone. Its other entries soon come up, to no effect.
@@ -89,7 +97,7 @@ impl Agenda {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.holding.front().into_iter().chain(self.timers.first()).map(|(at, _)| *at).min()
+        earliest(self.holding.front().map(|it| it.0), self.timers.first().map(|it| it.0))
     }
 
     pub(crate) fn timer_count(&self) -> usize {
@@ -131,7 +139,7 @@ impl Agenda {
     }
 
     pub(crate) fn call(&mut self, qps: impl IntoIterator<Item = QpNum>, call: Call) {
-        self.calls.extend(qps.into_iter().map(|qp| (qp, call)));
+        qps.into_iter().for_each(|qp| self.calls.push_back((qp, call)));
     }
 
     pub(crate) fn has_calls(&self) -> bool {

@@ -58,5 +58,8 @@ pub(crate) fn doubled(base: Duration, times: u32, cap: Duration) -> Duration {
 /// The earlier of two deadlines, either of which may be none.
 #[inline]
 pub(crate) fn earliest(one: Option<Time>, other: Option<Time>) -> Option<Time> {
-    one.zip(other).map(|(one, other)| one.min(other)).or(one).or(other)
+    match (one, other) {
+        (Some(one), Some(other)) => Some(Time(one.0.min(other.0))),
+        (None, either) | (either, None) => either,
+    }
 }

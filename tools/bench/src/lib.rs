@@ -102,8 +102,8 @@ impl Pipe {
             [ours, theirs]
         };
         let qps = (0..qps).map(connect).collect();
-        // A train, and an ack ahead of it.
-        let bytes = vec![0; 2 * limits::MAX_TRAIN_BYTES];
+        // The trains of one turn, and acks ahead of them.
+        let bytes = vec![0; 6 * limits::MAX_TRAIN_BYTES];
         let link = Link { bytes, ends: Vec::with_capacity(256), packets: 0, lose_one_in };
         Self { ends: [a, b], qps, link, now: Time::ZERO }
     }

@@ -77,7 +77,7 @@ impl Report {
     /// A rate that should reach a percentage of another.
     pub(crate) fn share(&mut self, what: &str, gbps: f64, whole: f64, least: f64) {
         let percent = 100.0 * gbps / whole;
-        let measured = format!("{percent:.1}% ({gbps:.2} of {whole:.2} Gbit/s)");
+        let measured = format!("{percent:.1}% ({gbps:.3} of {whole:.3} Gbit/s)");
         self.judge(Kind::Rate, what, measured, format!("at least {least}%"), percent >= least);
     }
 }
@@ -146,7 +146,9 @@ mod tests {
         report.skip("marks", "needs root");
         let text = Summary::new(vec![report], "bbr".into()).to_string();
         assert!(
-            text.contains("| case | short | 89.0% (0.89 of 1.00 Gbit/s) | at least 90% | **no** |")
+            text.contains(
+                "| case | short | 89.0% (0.890 of 1.000 Gbit/s) | at least 90% | **no** |"
+            )
         );
         assert!(text.ends_with("\n1 passed, 2 failed, 1 skipped"), "{text}");
     }

@@ -8,6 +8,9 @@ use crate::wire::{Bits256, FlowId};
 
 /// However small the cap, one flow's trouble must not stop them all.
 const MIN_FLOWS_AT_CAP: u32 = 2;
+/// Where windows grow to fit any path, flows beyond this many are only for windows that need them.
+/// More would only shorten the trains.
+const SPREAD: u32 = 16;
 
 /// What one ack says about one flow.
 #[derive(Clone, Copy, Debug, Default)]
@@ -40,7 +43,7 @@ pub(crate) struct Windows {
     fraction: f64,
     /// QWND_max.
     cap: u32,
-    /// Below this, QWND doubles each round trip: fast start would have allowed it unseen.
+    /// Below this, QWND doubles each round trip: fast start or the paths would allow it.
     catch_up_to: u32,
     /// The new flow that gets all increases for now (7.4.2).
     chosen: Option<FlowId>,
@@ -55,6 +58,8 @@ pub(crate) struct Windows {
     floor: u16,
     burst: u16,
     average: u32,
+    /// How many flows are started for an `average` window. Later ones need half of FWND_max.
+    spread: u32,
     skip_slow: bool,
 }
 
@@ -81,6 +86,7 @@ impl Windows {
             floor: profile.rate.fwnd_floor,
             burst: congestion.fast_start_burst.min(congestion.fwnd_max),
             average: profile.flows.average_window.min(congestion.fwnd_max / 2).into(),
+            spread: if super::is_adaptive(profile) { SPREAD } else { u32::MAX },
             skip_slow: congestion.skip_slow_flows,
         }
     }
@@ -126,6 +132,21 @@ impl Windows {
                 self.transfer(widest, flow, lacking);
             }
         }
+    }
+
+    /// Over how many flows a window of ordinary size is spread.
+    pub(crate) fn spread(&self) -> u32 {
+        self.spread.min(self.flows.len() as u32)
+    }
+
+    /// Lets QWND double up to its cap, or stops that.
+    pub(crate) fn set_doubling(&mut self, on: bool) {
+        self.catch_up_to = if on { self.cap } else { 0 };
+    }
+
+    /// Gives `flow` the window of a new flow, unless it has more.
+    pub(crate) fn activate(&mut self, flow: FlowId) {
+        self.set(flow, self.fwnd(flow).max(self.burst));
     }
 
     /// Sets QWND_max, or lifts it. QWND follows as acks arrive, not at once.
@@ -249,9 +270,14 @@ impl Windows {
             || (self.skip_slow && has_only_its_share())
     }
 
+    fn wide(&self) -> u32 {
+        self.flow_max.div_ceil(2).into()
+    }
+
     /// How many flows a window of `qwnd` is enough for.
     fn useful_flows(&self, qwnd: u32) -> u32 {
-        let flows = qwnd.div_ceil(self.average.max(1)).max(self.essential as u32);
+        let needed = self.spread.max(qwnd.div_ceil(self.wide()));
+        let flows = qwnd.div_ceil(self.average.max(1)).min(needed).max(self.essential as u32);
         flows.max(MIN_FLOWS_AT_CAP).min(self.flows.len() as u32)
     }
 
@@ -317,7 +343,8 @@ impl Windows {
         // With many port pairs and little window, each gets its share before any gets a burst.
         let share = (self.total / self.essential.max(1) as u32).clamp(1, self.burst.into());
         if self.chosen.is_none_or(|chosen| u32::from(self.fwnd(chosen)) >= share) {
-            let affordable = self.average * (self.active + 1) < self.total;
+            let each = if self.active < self.spread { self.average } else { self.wide() };
+            let affordable = each * (self.active + 1) < self.total;
             let lowest =
                 self.inactive.first_from(0).filter(|&flow| affordable || flow < self.essential);
             self.chosen = lowest.map(|flow| FlowId(flow as u16));

@@ -67,8 +67,10 @@ impl Rtt {
     }
 
     pub(crate) fn rto(&self, rules: &Recovery) -> Duration {
-        let expected = duration(self.smoothed + 4.0 * self.deviation) + rules.rto_offset;
-        expected.max(self.latest()).max(rules.min_rto).min(rules.max_rto)
+        let expected = self.smoothed + 4.0 * self.deviation;
+        let rto = (duration(expected) + rules.rto_offset).max(self.latest()).max(rules.min_rto);
+        // A cap below the round trip would have every packet sent twice.
+        if rto <= rules.max_rto { rto } else { rules.max_rto.max(duration(expected)) }
     }
 
     /// The silence after which an ack is overdue, though not yet by enough for a timeout (4.7).

@@ -38,7 +38,7 @@ impl FlowTimer {
         if self.probes == 0 && self.timeouts == 0 {
             self.silent_since = now;
         }
-        self.timeout_at = now + doubled(rto, doublings, rules.max_rto);
+        self.timeout_at = now + doubled(rto, doublings, rules.max_rto.max(rto));
     }
 
     /// An ack may bring the timeout forward but never puts it off.
@@ -47,6 +47,14 @@ impl FlowTimer {
         self.probes = 0;
         self.timeouts = 0;
         self.timeout_at = self.timeout_at.min(self.last_sent + rto);
+    }
+
+    pub(crate) fn is_probing(&self) -> bool {
+        self.probes > 0 && self.timeouts == 0
+    }
+
+    pub(crate) fn has_timed_out(&self) -> bool {
+        self.timeouts > 0
     }
 
     /// Since when an answer has been missing, if the timer has expired.
@@ -59,7 +67,7 @@ impl FlowTimer {
         if !eager || self.timeouts > 0 || self.probes >= MAX_PROBES {
             return self.timeout_at;
         }
-        let delay = doubled(rtt.eager_delay(rules), self.probes.into(), rules.max_rto);
+        let delay = doubled(rtt.eager_delay(rules), self.probes.into(), Duration::MAX);
         self.timeout_at.min(self.last_sent.max(self.last_heard) + delay)
     }
 
@@ -67,7 +75,7 @@ impl FlowTimer {
     pub(crate) fn expire(
         &mut self,
         now: Time,
-        rtt: &Rtt,
+        (rtt, rto): (&Rtt, Duration),
         rules: &Recovery,
         eager: bool,
     ) -> Option<Expiry> {
@@ -83,7 +91,7 @@ impl FlowTimer {
             self.timeouts = self.timeouts.saturating_add(1);
             Expiry::Timeout(self.timeouts)
         };
-        self.on_send(now, rtt.rto(rules), rules);
+        self.on_send(now, rto, rules);
         Some(expiry)
     }
 }

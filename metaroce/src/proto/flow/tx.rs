@@ -24,6 +24,15 @@ pub(crate) enum Fate {
     Refused,
 }
 
+/// The last retransmission of a packet that is now settled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Repair {
+    pub cause: Cause,
+    /// When the copy that was taken for lost was sent, and when the one after it.
+    pub lost_sent_at: Time,
+    pub resent_at: Time,
+}
+
 /// Why an ack is not applied (4.2.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Discard {
@@ -46,10 +55,16 @@ enum State {
 struct Slot<F> {
     frame: F,
     state: State,
-    /// Whether it was retransmitted, which puts it behind the spec's snd.cur.
-    resent: bool,
-    first_sent_at: Time,
+    /// Its last retransmission, if any. That puts it behind the spec's snd.cur.
+    resent: Option<Repair>,
+    /// When it was first sent.
     sent_at: Time,
+}
+
+impl<F> Slot<F> {
+    fn last_sent_at(&self) -> Time {
+        self.resent.map_or(self.sent_at, |repair| repair.resent_at)
+    }
 }
 
 /// The packets after a timeout, which are sent again only as acks come back (figure 4.10).
@@ -131,13 +146,7 @@ impl<F: Copy> TxWindow<F> {
     pub(crate) fn push(&mut self, frame: F, now: Time) {
         self.guarding |= self.next().before(Fsn(0));
         let state = State::InFlight;
-        self.slots.push_back(Slot {
-            frame,
-            state,
-            resent: false,
-            first_sent_at: now,
-            sent_at: now,
-        });
+        self.slots.push_back(Slot { frame, state, resent: None, sent_at: now });
         self.in_flight += 1;
     }
 
@@ -157,7 +166,7 @@ impl<F: Copy> TxWindow<F> {
             Err(Discard::Inverted)
         } else if usize::from(ack.max.since(self.una)) >= self.slots.len() {
             Err(Discard::Stale)
-        } else if self.guarding && echoed < self.slots[0].first_sent_at {
+        } else if self.guarding && echoed < self.slots[0].sent_at {
             // It answers none of the packets that now have its FSNs.
             Err(Discard::TooOld)
         } else {
@@ -166,7 +175,12 @@ impl<F: Copy> TxWindow<F> {
     }
 
     /// Settles what a screened ack reports, telling `settled` of each frame once.
-    pub(crate) fn apply(&mut self, ack: &Ack, echoed: Time, mut settled: impl FnMut(F, Fate)) {
+    pub(crate) fn apply(
+        &mut self,
+        ack: &Ack,
+        echoed: Time,
+        mut settled: impl FnMut(F, Fate, Option<Repair>),
+    ) {
         if self.recovery.is_some_and(|recovery| echoed < recovery.began) {
             // A packet from before the timeout arrived after all: the rest are late, not lost.
             self.reclassify(State::Lost(Cause::Timeout), State::InFlight);
@@ -185,7 +199,7 @@ impl<F: Copy> TxWindow<F> {
             };
             if self.slots[index].state != State::Settled {
                 self.set(index, State::Settled);
-                settled(self.slots[index].frame, fate);
+                settled(self.slots[index].frame, fate, self.slots[index].resent);
                 if let Some(recovery) = &mut self.recovery {
                     recovery.credit = recovery.credit.saturating_add(1);
                 }
@@ -194,16 +208,23 @@ impl<F: Copy> TxWindow<F> {
         self.release();
     }
 
-    /// Marks as lost what is missing more than `tolerance` FSNs behind `max`.
+    /// Marks as lost what is missing more than `tolerance` FSNs behind `max`, and was `sent_by` then.
     ///
     /// A packet is marked once between timeouts, unless `overtaken_by` is the time at which a
     /// packet that arrived was sent, and the retransmission is older than that.
-    pub(crate) fn detect_gaps(&mut self, max: Fsn, tolerance: u16, overtaken_by: Option<Time>) {
+    pub(crate) fn detect_gaps(
+        &mut self,
+        max: Fsn,
+        tolerance: u16,
+        sent_by: Time,
+        overtaken_by: Option<Time>,
+    ) {
         let end = i32::from(max.offset_from(self.una)) - i32::from(tolerance);
         for index in 0..usize::try_from(end).unwrap_or(0).min(self.slots.len()) {
             let slot = &self.slots[index];
-            let overdue = !slot.resent || overtaken_by.is_some_and(|sent| slot.sent_at < sent);
-            if slot.state == State::InFlight && overdue {
+            let overdue = slot.resent.is_none()
+                || overtaken_by.is_some_and(|sent| slot.last_sent_at() < sent);
+            if slot.state == State::InFlight && overdue && slot.last_sent_at() <= sent_by {
                 self.set(index, State::Lost(Cause::Gap));
             }
         }
@@ -271,17 +292,20 @@ impl<F: Copy> TxWindow<F> {
             }
     }
 
-    /// Records that the frame which [`next_repair`](Self::next_repair) gave is on its way.
-    pub(crate) fn resent(&mut self, fsn: Fsn, now: Time) {
+    /// Records that the frame which [`next_repair`](Self::next_repair) gave is on its way, and
+    /// returns when it was sent before.
+    pub(crate) fn resent(&mut self, fsn: Fsn, cause: Cause, now: Time) -> Time {
         let index = usize::from(fsn.since(self.una));
         if let Some(recovery) = &mut self.recovery
-            && self.slots[index].state == State::Lost(Cause::Timeout)
+            && cause == Cause::Timeout
         {
             recovery.credit = recovery.credit.saturating_sub(1);
         }
         self.set(index, State::InFlight);
-        self.slots[index].resent = true;
-        self.slots[index].sent_at = now;
+        let slot = &mut self.slots[index];
+        let lost_sent_at = slot.last_sent_at();
+        slot.resent = Some(Repair { cause, lost_sent_at, resent_at: now });
+        lost_sent_at
     }
 
     fn reclassify(&mut self, from: State, to: State) {

@@ -19,9 +19,10 @@ pub use self::pairs::PairState;
 pub(crate) use self::pairs::Pairs;
 pub(crate) use self::window::{Load, Seat, SharedWindow};
 use super::PortPair;
+use super::cc::PathWindow;
 use crate::profile::Profile;
 
-/// How many queue pairs' fast starts fit the shared window before the first hint.
+/// How many queue pairs' fast starts fit the shared windows before the first ack.
 const FIRST_WINDOWS: u32 = 2;
 
 /// A peer's place in [`Peers`], for as long as any queue pair is a member.
@@ -47,11 +48,12 @@ impl Peers {
     /// Adds a member to the peer that `pairs` lead to. The first one's `profile` sets it up.
     pub(crate) fn join(&mut self, pairs: &[PortPair], profile: &Profile) -> PeerId {
         let id = *self.by_pairs.entry(pairs.to_vec()).or_insert_with(|| {
-            let window = SharedWindow::new(FIRST_WINDOWS * profile.congestion.initial_window);
+            let initial = profile.congestion.initial_window;
+            let share = initial.div_ceil(pairs.len() as u32);
             let peer = Peer {
                 members: 0,
-                pairs: Pairs::new(pairs),
-                window,
+                pairs: Pairs::new(pairs, &PathWindow::new(share, FIRST_WINDOWS * share)),
+                window: SharedWindow::new(FIRST_WINDOWS * initial),
                 keepalive: Keepalive::default(),
             };
             if let Some(id) = self.vacant.pop() {

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use super::health::{Complaint, Health};
 use crate::profile::Failover;
+use crate::proto::cc::{Opening, PathWindow};
+use crate::proto::flow::Reordering;
 use crate::proto::{Arrival, PortPair, Time};
 use crate::wire::{Bits256, PortSet, QpNum};
 
@@ -33,11 +35,15 @@ struct Pair {
     least_rtt: Duration,
     /// When an ack last came for a flow on it.
     heard_at: Time,
+    window: PathWindow,
+    reordering: Reordering,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Pairs {
     pairs: Vec<Pair>,
+    /// The packets of all their windows.
+    total_window: u64,
     /// How many are silent or lossy.
     suspended: usize,
     /// An Active Port Set that is fully applied, so that repeats of it cost nothing.
@@ -47,7 +53,8 @@ pub(crate) struct Pairs {
 }
 
 impl Pairs {
-    pub(crate) fn new(ends: &[PortPair]) -> Self {
+    /// Each starts with a `window` like this.
+    pub(crate) fn new(ends: &[PortPair], window: &PathWindow) -> Self {
         let pairs = ends
             .iter()
             .map(|&ends| Pair {
@@ -56,9 +63,12 @@ impl Pairs {
                 remote_down_at: None,
                 least_rtt: Duration::MAX,
                 heard_at: Time::ZERO,
+                window: window.clone(),
+                reordering: Reordering::default(),
             })
             .collect();
-        Self { pairs, suspended: 0, applied: None, prober: None }
+        let total_window = u64::from(window.packets()) * ends.len() as u64;
+        Self { pairs, total_window, suspended: 0, applied: None, prober: None }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -112,6 +122,50 @@ impl Pairs {
             _ => self.get(pair).local != ends.local && self.get(pair).remote != ends.remote,
         };
         candidates.clone().find(keeps_working_end).or_else(|| candidates.clone().next())
+    }
+
+    pub(crate) fn window(&self, pair: usize) -> &PathWindow {
+        &self.pairs[pair].window
+    }
+
+    /// The one place where a window changes, so that the total follows.
+    #[inline]
+    pub(crate) fn change_window(&mut self, pair: usize, change: impl FnOnce(&mut PathWindow)) {
+        let window = &mut self.pairs[pair].window;
+        self.total_window -= u64::from(window.packets());
+        change(window);
+        self.total_window += u64::from(window.packets());
+    }
+
+    pub(crate) fn total_window(&self) -> u32 {
+        u32::try_from(self.total_window).unwrap_or(u32::MAX)
+    }
+
+    /// When the first usable pair takes more packets. With none usable there is nothing to wait for.
+    pub(crate) fn opening(&self, now: Time, ready: PortSet) -> Opening {
+        let mut first = None;
+        for pair in (0..self.len()).filter(|&pair| self.is_usable(pair, ready)) {
+            match self.window(pair).opening(now) {
+                Opening::Now => return Opening::Now,
+                later => first = Some(later.min(first.unwrap_or(later))),
+            }
+        }
+        first.unwrap_or(Opening::Now)
+    }
+
+    /// Moves a flow's packets in flight from the pair and count that it had to those that it has.
+    pub(crate) fn recount(&mut self, had: (usize, u16), has: (usize, u16)) {
+        self.pairs[had.0].window.recount(had.1, 0);
+        self.pairs[has.0].window.recount(0, has.1);
+    }
+
+    pub(crate) fn reordering(&mut self, pair: usize) -> &mut Reordering {
+        &mut self.pairs[pair].reordering
+    }
+
+    /// Whether acks have come `since` then, but none on `pair`.
+    pub(crate) fn is_alone_in_silence(&self, pair: usize, since: Time) -> bool {
+        self.pairs[pair].heard_at <= since && self.pairs.iter().any(|other| other.heard_at > since)
     }
 
     /// The least round trip on `pair`, `sample` included.
@@ -269,7 +323,7 @@ mod tests {
 
     fn two_planes() -> Pairs {
         let peer = [([10, 0, 0, 2], 2766).into(), ([10, 1, 0, 2], 2766).into()];
-        Pairs::new(&Wiring::planes().pairs(2, &peer))
+        Pairs::new(&Wiring::planes().pairs(2, &peer), &PathWindow::new(1, 1))
     }
 
     #[test]

@@ -122,12 +122,13 @@ impl SharedWindow {
     }
 
     /// The most packets that a queue pair may send now, if any. Otherwise it is in line, and a wait
-    /// earns it the packets of a whole `turn`.
-    pub(crate) fn admit(&mut self, seat: &mut Seat, turn: u16) -> Option<u16> {
-        if seat.earned > 0 {
+    /// earns it the packets of a whole `turn`. It also waits in this line for a path to be `open`.
+    pub(crate) fn admit(&mut self, seat: &mut Seat, turn: u16, open: bool) -> Option<u16> {
+        if seat.earned > 0 && open {
             return Some(u16::MAX);
         }
-        let room = self.in_flight < self.limit || self.is_alone(seat);
+        seat.earned = 0;
+        let room = open && (self.in_flight < self.limit || self.is_alone(seat));
         let admitted = room && self.line.front().is_none_or(|&first| first == seat.qp);
         match (std::mem::replace(&mut seat.waiting, !admitted), admitted) {
             (true, true) => (_, seat.earned) = (self.line.pop_front(), turn),
@@ -156,7 +157,12 @@ impl SharedWindow {
 
     pub(crate) fn leave(&mut self, mut seat: Seat) {
         self.report(&mut seat, Load::default(), false);
-        if seat.waiting {
+        self.step_out(&mut seat);
+    }
+
+    /// Gives up a queue pair's place in line, if it has one.
+    pub(crate) fn step_out(&mut self, seat: &mut Seat) {
+        if std::mem::take(&mut seat.waiting) {
             self.line.retain(|&waiting| waiting != seat.qp);
         }
     }
@@ -176,11 +182,19 @@ mod tests {
     #[test]
     fn those_who_wait_are_admitted_in_turn_once_there_is_room() {
         let (mut window, [mut first, mut second, mut third]) = full();
-        assert!(window.admit(&mut first, 64).is_some(), "it is alone in flight");
-        assert_eq!([&mut third, &mut second].map(|seat| window.admit(seat, 64)), [None, None]);
+        assert!(window.admit(&mut first, 64, true).is_some(), "it is alone in flight");
+        assert_eq!(
+            [&mut third, &mut second].map(|seat| window.admit(seat, 64, true)),
+            [None, None]
+        );
         window.leave(first);
-        assert_eq!((window.next_in_line(), window.admit(&mut second, 64)), (Some(QpNum(2)), None));
-        assert!(window.admit(&mut third, 64).is_some() && window.next_in_line() == Some(QpNum(1)));
+        assert_eq!(
+            (window.next_in_line(), window.admit(&mut second, 64, true)),
+            (Some(QpNum(2)), None)
+        );
+        assert!(
+            window.admit(&mut third, 64, true).is_some() && window.next_in_line() == Some(QpNum(1))
+        );
     }
 
     #[test]
@@ -188,7 +202,7 @@ mod tests {
         let (mut window, [_, mut seat, _]) = full();
         for (overdue, most) in [(false, None), (false, None), (true, Some(1)), (false, None)] {
             assert_eq!(
-                (window.tick(&mut seat, || true).1, window.admit(&mut seat, 64)),
+                (window.tick(&mut seat, || true).1, window.admit(&mut seat, 64, true)),
                 (overdue, most)
             );
         }

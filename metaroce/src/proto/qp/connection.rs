@@ -94,7 +94,7 @@ impl Connection {
     }
 
     /// Ends an event: does what the tags have left to do, and says what the device is to do next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, cx: &mut Context<'_>) -> Needs {
         if let Some(chores) = cx.queues.take_chores() {
             self.do_chores(cx, &chores);

@@ -96,6 +96,11 @@ impl Fabric {
         Ok(command)
     }
 
+    /// The packets that plane 0 has sent to `host`, and those for it that it has dropped.
+    pub(crate) fn traffic_to(&self, host: usize) -> Result<(u64, u64)> {
+        port::traffic(&self.leaf(0, host % self.leaves()), &format!("h{host}"))
+    }
+
     fn build_plane(&self, plane: usize) -> Result<()> {
         let spines: Vec<_> = (0..self.spines.len()).map(|spine| self.spine(plane, spine)).collect();
         spines.iter().try_for_each(|spine| self.create_switch(spine))?;

@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::ioctl::{Offload, open_tap, set_offload};
+use super::node::feed;
 use super::{Node, Topology, delay, link_settings};
 
 /// The bytes that a queue holds.
@@ -55,12 +56,19 @@ pub(super) fn install(
              link set {name}-in {settings} gso_max_segs 1
              link set {name}-out {settings} gro_max_size 0\n"
         );
+        // A burst beside a short queue would be most of that queue again. This is a millisecond's.
+        let burst = topology.queue.map_or(BURST_BYTES, |_| (rate * 125).max(2 * topology.mtu));
+        let limit = topology.queue.unwrap_or(QUEUE_BYTES);
         queues += &format!(
-            "qdisc add dev {name}-in root tbf rate {rate}mbit burst {BURST_BYTES} limit {QUEUE_BYTES}\n"
+            "qdisc add dev {name}-in root tbf rate {rate}mbit burst {burst} limit {limit}\n"
         );
         if let Some(delay) = *delay {
             for tap in [format!("{name}-up"), format!("{name}-down")] {
-                delay::reflect(switch.enter(|| open_tap(&tap))?, delay)?;
+                delay::reflect(
+                    switch.enter(|| open_tap(&tap))?,
+                    delay,
+                    topology.jitter.unwrap_or_default(),
+                )?;
                 links += &format!("link set {tap} {settings} txqueuelen 4096\n");
                 queues += &format!("qdisc replace dev {tap} root noqueue\n");
             }
@@ -79,6 +87,20 @@ pub(super) fn install(
         })
     })?;
     switch.nft(&format!("table netdev lab {{\n{rules}}}\n")).map(drop)
+}
+
+/// The packets that the port `name` of `switch` has sent, and those that its queue has dropped.
+pub(super) fn traffic(switch: &Node, name: &str) -> Result<(u64, u64)> {
+    #[derive(serde::Deserialize)]
+    struct Queue {
+        packets: u64,
+        drops: u64,
+    }
+    let device = format!("{name}-in");
+    let json =
+        switch.enter(|| feed("tc", &["-s", "-j", "qdisc", "show", "dev", &device, "root"], ""))?;
+    let [Queue { packets, drops }] = serde_json::from_str(&json)?;
+    Ok((packets, drops))
 }
 
 /// Whether the kernel lets this process's nftables rules mark packets.

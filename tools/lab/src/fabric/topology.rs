@@ -49,6 +49,13 @@ pub(crate) struct Topology {
     /// Delay the last host's links by this much each way.
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub delay: Option<Duration>,
+    /// Delay each packet on those links by up to this much more, at random.
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, requires = "delay")]
+    pub jitter: Option<Duration>,
+    /// The bytes that a switch's queue holds. Its port then sends no faster than its rate, even
+    /// after a pause [default: 1 MiB, and 128 KiB may go at once]
+    #[arg(long, value_name = "BYTES", value_parser = value_parser!(u32).range(10_000..))]
+    pub queue: Option<u32>,
 }
 
 impl Topology {
@@ -64,6 +71,8 @@ impl Topology {
             ecn: true,
             offload: true,
             delay: None,
+            jitter: None,
+            queue: None,
         }
     }
 

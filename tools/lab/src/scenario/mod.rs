@@ -4,6 +4,7 @@ mod allreduce;
 mod allreduce_speed;
 mod calibration;
 mod distance;
+mod drop_tail;
 mod outage;
 mod sharing;
 mod steady;
@@ -50,6 +51,14 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario("plain-ipv4", |lab| steady::plain(lab, false)),
     scenario("plain-ipv6", |lab| steady::plain(lab, true)),
     scenario("long-distance", distance::beside_short),
+    scenario("beside-cubic", drop_tail::beside_cubic),
+    scenario("deep-queue", drop_tail::deep_queue),
+    scenario("incast-drop", drop_tail::incast),
+    scenario("many-qps", drop_tail::many_queue_pairs),
+    scenario("long-start", drop_tail::long_start),
+    scenario("long-loss", drop_tail::long_loss),
+    scenario("ack-loss", drop_tail::ack_loss),
+    scenario("jitter", drop_tail::jitter),
     Scenario { needs_metaroce: false, ..scenario("allreduce", allreduce::through_a_cut) },
     scenario("allreduce-speed", allreduce_speed::two_ranks),
 ];
@@ -144,6 +153,11 @@ impl Lab<'_> {
     /// Time to add after the last event, so that a busy machine cannot make it miss the traffic.
     fn slack(&self) -> Duration {
         Duration::from_secs(if self.settings.check { 2 } else { 0 })
+    }
+
+    /// The share of the last trial's packets that were retransmissions.
+    fn percent_resent(&self) -> Result<f64> {
+        Ok(100.0 * self.counter("retransmits")? as f64 / self.counter("packets_sent")? as f64)
     }
 
     fn counter(&self, name: &str) -> Result<u64> {

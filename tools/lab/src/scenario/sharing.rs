@@ -30,7 +30,7 @@ pub(super) fn incast(lab: &mut Lab, ecn: bool) -> Result<()> {
         let rates = outcome.transfers.iter().map(|transfer| transfer.gbps(&settled(&phase)));
         jain(&rates.collect::<Vec<_>>())
     });
-    let resent = 100.0 * lab.counter("retransmits")? as f64 / lab.counter("packets_sent")? as f64;
+    let resent = lab.percent_resent()?;
     let (marks, report) = (lab.counter("cnp_received")?, &mut lab.report);
     // Without marks the only target is that the rate does not collapse.
     let least = if fabric.ecn { 85.0 } else { 70.0 };
@@ -56,7 +56,7 @@ pub(super) fn incast(lab: &mut Lab, ecn: bool) -> Result<()> {
 }
 
 /// 1 if all shares are equal, and 1/n if one has everything.
-fn jain(shares: &[f64]) -> f64 {
+pub(super) fn jain(shares: &[f64]) -> f64 {
     let squares: f64 = shares.iter().map(|share| share * share).sum();
     shares.iter().sum::<f64>().powi(2) / (shares.len() as f64 * squares)
 }

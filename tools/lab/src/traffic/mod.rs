@@ -15,11 +15,13 @@ use serde::Serialize;
 
 use self::monitor::Monitor;
 pub(crate) use self::monitor::{Arrivals, await_traffic};
-pub(crate) use self::stream::{congestion_control, has_mptcp};
+pub(crate) use self::stream::{Rival, Tcp, congestion_control, has_mptcp};
 use crate::fabric::{Fabric, Fault};
 
 /// The size of a message, and so the grain of completions.
 const MESSAGE: usize = 256 << 10;
+/// The same where many share a link, so that each still completes some in every second.
+const SMALL_MESSAGE: usize = 32 << 10;
 /// The grain of a timeline.
 const INTERVAL: Duration = Duration::from_millis(10);
 /// The host that serves. All others are its clients.
@@ -73,6 +75,10 @@ pub(crate) struct Trial {
     pub profiles: BTreeMap<usize, String>,
     /// The receive buffer that `metaroce` may ask for.
     pub socket_buffer: Option<&'static str>,
+    /// The queue pairs of each client, if not one, and whether their messages are small.
+    pub qps: Option<u32>,
+    pub small: bool,
+    pub tcp: Tcp,
 }
 
 /// What one client's connection achieved.

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{INTERVAL, Load, MESSAGE, SERVER, Transfer, Trial};
+use super::{INTERVAL, Load, MESSAGE, SERVER, SMALL_MESSAGE, Transfer, Trial};
 use crate::fabric::Fabric;
 use crate::process::{Job, PATIENCE, scratch_file, sibling, wait_for};
 
@@ -38,7 +38,17 @@ pub(super) fn start<'a>(fabric: &'a Fabric, trial: &Trial) -> Result<Perf<'a>> {
     let mut jobs = vec![server];
     for host in SERVER + 1..fabric.hosts {
         let mut client = perf(host, "run")?;
-        client.args([&address, "--verify", "--json", "--size", &MESSAGE.to_string()]);
+        let size = if trial.small { SMALL_MESSAGE } else { MESSAGE };
+        client.args([&address, "--verify", "--json", "--size", &size.to_string()]);
+        client.args(["--qps", &trial.qps.unwrap_or(1).to_string()]);
+        if trial.small {
+            // Or the work that is posted at the end would take longer than the trial.
+            client.args(["--depth", if trial.qps.is_some() { "1" } else { "16" }]);
+        } else if let Some(delay) = fabric.delay {
+            // Enough for two round trips, as TCP's buffers would grow to.
+            let bytes = 4.0 * delay.as_secs_f64() * fabric.capacity(fabric.planes) * 1e9 / 8.0;
+            client.args(["--depth", &(bytes as usize / size).max(32).to_string()]);
+        }
         client.args(["--op", if trial.pull { "read" } else { "write" }]);
         client.args(["--duration", &format!("{}ms", trial.duration.as_millis())]);
         client.args(["--interval", &format!("{}ms", INTERVAL.as_millis())]);

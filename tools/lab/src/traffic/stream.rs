@@ -22,20 +22,50 @@ pub(super) struct Streams {
     receivers: Vec<JoinHandle<io::Result<Transfer>>>,
 }
 
+/// TCP's congestion control.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Tcp {
+    /// It bears loss best.
+    #[default]
+    Bbr,
+    /// What most hosts run.
+    Cubic,
+}
+
+/// A Cubic flow from the first client, which competes with a trial.
+pub(crate) struct Rival(Streams);
+
+impl Rival {
+    /// Returns when it has run for the time `ahead`. It goes on for `duration` more.
+    pub(crate) fn start(fabric: &Fabric, ahead: Duration, duration: Duration) -> Result<Self> {
+        let trial = Trial { tcp: Tcp::Cubic, ..Trial::steady(ahead + duration) };
+        let streams = start(fabric, &trial, false)?;
+        thread::sleep(ahead);
+        Ok(Self(streams))
+    }
+
+    pub(crate) fn finish(self) -> Result<Transfer> {
+        Ok(Box::new(self.0).finish()?.swap_remove(0))
+    }
+}
+
 pub(crate) fn has_mptcp() -> bool {
-    open(Domain::IPV4, true).is_ok()
+    open(Domain::IPV4, true, Tcp::Bbr).is_ok()
 }
 
 /// The name of the algorithm that the peers get.
 pub(crate) fn congestion_control() -> Result<String> {
-    let name = open(Domain::IPV4, false)?.tcp_congestion()?;
+    let name = open(Domain::IPV4, false, Tcp::Bbr)?.tcp_congestion()?;
     Ok(String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned())
 }
 
-fn open(domain: Domain, multipath: bool) -> io::Result<Socket> {
+fn open(domain: Domain, multipath: bool, tcp: Tcp) -> io::Result<Socket> {
     let socket = Socket::new(domain, Type::STREAM, multipath.then_some(Protocol::MPTCP))?;
-    // BBR bears loss best. Without it the default stays, and the report names it.
-    let _ = socket.set_tcp_congestion(b"bbr");
+    match tcp {
+        // Without BBR the default stays, and the report names it.
+        Tcp::Bbr => _ = socket.set_tcp_congestion(b"bbr"),
+        Tcp::Cubic => socket.set_tcp_congestion(b"cubic")?,
+    }
     Ok(socket)
 }
 
@@ -47,8 +77,9 @@ pub(super) fn start(fabric: &Fabric, trial: &Trial, multipath: bool) -> Result<S
     let any: IpAddr =
         if fabric.ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
     let any_port = SocketAddr::new(any, 0);
-    let socket =
-        |host| fabric.host(host).enter(|| Ok(open(Domain::for_address(any_port), multipath)?));
+    let socket = |host| {
+        fabric.host(host).enter(|| Ok(open(Domain::for_address(any_port), multipath, trial.tcp)?))
+    };
     let listener = socket(SERVER)?;
     listener.bind(&any_port.into())?;
     listener.listen(MAX_SUBFLOWS as i32)?;

@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::profile::Profile;
-use crate::proto::cc::{FastStart, Feedback, Windows, desired_gbps, window_cap};
+use crate::proto::cc::{
+    FastStart, Feedback, MARKS_REMEMBERED_ROUNDS, Windows, desired_gbps, window_cap,
+};
 use crate::proto::flow::Rtt;
 use crate::proto::{Counters, Time};
 use crate::wire::{Bits256, FlowId, Mtu};
 
 /// The round trips at the smallest window after which the least RTT is measured afresh.
 const REBASE_AFTER_ROUNDS: u32 = 32;
-/// For how many round trips after a mark trains stay short.
-const MARKS_REMEMBERED_ROUNDS: u32 = 64;
+/// Where paths have windows, a hint always allows this share of its rate. It goes by the least round
+/// trip, and would otherwise starve a sender whose route has grown or who shares a deep queue.
+const HINT_SHARE: u32 = 32;
 /// The sending time that a turn holds at most, if it has several trains or there are marks.
 const TURN_SPAN: Duration = Duration::from_micros(250);
 /// For how long after a mark or a loss no window is moved merely to fill trains.
@@ -29,6 +32,8 @@ pub(super) struct Congestion {
     target_gbps: u16,
     /// The round trip of an echo, which passes the queues that data waits in.
     echo_rtt: Option<Duration>,
+    /// The least round trip that a hint is multiplied by.
+    hint_rtt_floor: Duration,
     /// When data last had to wait for window. A window that holds nobody back does not grow.
     blocked_at: Option<Time>,
     /// When a turn was last cut short by its flow's window, though other flows had some.
@@ -48,6 +53,7 @@ impl Congestion {
             fast_start: Some(FastStart::new(now, &profile.congestion, pairs)),
             target_gbps: 0,
             echo_rtt: None,
+            hint_rtt_floor: Duration::ZERO,
             blocked_at: None,
             cut_short_at: None,
             marked_at: None,
@@ -89,6 +95,18 @@ impl Congestion {
         }
         if let Some(fast_start) = &mut self.fast_start {
             fast_start.began = now;
+        }
+    }
+
+    /// Goes back to fast start for a `backlog` that QWND is too small for only because the first
+    /// messages were small. Doubling would cost several round trips, and the paths' windows still limit.
+    pub(super) fn resume_fast_start(&mut self, backlog: u64, now: Time) {
+        let (rules, qwnd) = (&self.profile.congestion, self.windows.qwnd());
+        if backlog > qwnd.into()
+            && 2 * qwnd < rules.initial_window.min(self.windows.cap())
+            && self.marked_at.or(self.lost_at).is_none()
+        {
+            self.fast_start.get_or_insert_with(|| FastStart::new(now, rules, self.pairs));
         }
     }
 
@@ -191,7 +209,7 @@ impl Congestion {
 
     /// The packets that keep a path with this round trip busy at `gbps` (6.3.2).
     pub(super) fn window_for(&self, gbps: u32, rtt: Duration) -> u32 {
-        window_cap(gbps, rtt, self.mtu, &self.windows.gains)
+        window_cap(gbps, rtt.max(self.hint_rtt_floor), self.mtu, &self.windows.gains)
     }
 
     /// Sets QWND_max from the latest hint, but to no less than the `lent` packets.
@@ -201,6 +219,22 @@ impl Congestion {
         let rtt = if rules.use_min_rtt { least } else { rtt.smoothed() };
         let cap = (rules.obey_hints && target > 0).then(|| self.window_for(target, rtt).max(lent));
         self.windows.set_cap(cap);
+    }
+
+    /// Has QWND follow the `total` of the paths' windows, which then do the limiting. It gets twice
+    /// that, so that a path always finds a flow with room. Where queues mark, it limits as usual.
+    pub(super) fn follow_paths(&mut self, total: u32, now: Time, rtt: Duration) {
+        self.windows.set_cap(Some(self.windows.cap().min(total.saturating_mul(2))));
+        self.hint_rtt_floor = rtt / HINT_SHARE;
+        self.windows.set_doubling(!self.is_marking(now, rtt));
+    }
+
+    pub(super) fn activate(&mut self, flow: usize) {
+        self.windows.activate(FlowId(flow as u16));
+    }
+
+    fn is_marking(&self, now: Time, rtt: Duration) -> bool {
+        self.marked_at.is_some_and(|at| now - at <= MARKS_REMEMBERED_ROUNDS * rtt)
     }
 
     /// The rate to ask for: nothing once the `backlog` fits the window (8.2.1).
@@ -224,7 +258,7 @@ impl Congestion {
             return 1;
         }
         let span = (f64::from(self.windows.qwnd()) * TURN_SPAN.div_duration_f64(rtt)).ceil() as u16;
-        let limit = if self.marked_at.is_some_and(|at| now - at <= MARKS_REMEMBERED_ROUNDS * rtt) {
+        let limit = if self.is_marking(now, rtt) {
             span.clamp(1, full_train)
         } else if spare {
             span.max(full_train)

@@ -27,6 +27,8 @@ pub(super) struct Flows {
     /// The flows that have unsettled packets.
     busy: Bits256,
     in_flight: u32,
+    /// The flows that have changed since this was last asked.
+    touched: Bits256,
     /// The flow that had the last turn.
     turn: usize,
 }
@@ -71,6 +73,7 @@ impl Flows {
         self.in_flight -= u32::from(std::mem::replace(counted, window.in_flight()));
         self.in_flight += u32::from(*counted);
         self.open.set(flow, true);
+        self.touched.set(flow, true);
         self.repairing.set(flow, window.has_lost());
         self.busy.set(flow, !window.is_empty());
     }
@@ -81,7 +84,11 @@ impl Flows {
         (0..self.flows.len()).for_each(|flow| self.touch(flow));
     }
 
-    /// These flows have gained window.
+    pub(super) fn take_touched(&mut self) -> Bits256 {
+        std::mem::take(&mut self.touched)
+    }
+
+    /// These flows are to be offered again.
     pub(super) fn reopen(&mut self, grown: Bits256) {
         self.open = self.open | grown;
     }
@@ -100,6 +107,11 @@ impl Flows {
     /// The lowest flow that may be able to retransmit. It is not offered again untouched.
     pub(super) fn next_repairing(&mut self) -> Option<usize> {
         self.repairing.first_from(0).inspect(|&flow| self.repairing.set(flow, false))
+    }
+
+    /// These flows are to be offered again, when their paths have room.
+    pub(super) fn defer_repairs(&mut self, flows: Bits256) {
+        self.repairing = self.repairing | flows;
     }
 
     pub(super) fn any_repairing(&self) -> bool {

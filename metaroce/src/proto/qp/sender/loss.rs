@@ -28,6 +28,9 @@ pub(super) struct Outlook<F> {
 struct Flow {
     timer: FlowTimer,
     rtt: Option<Rtt>,
+    /// The round trip of its whole port pair, if the timer goes by that. A flow's own is out of date
+    /// as soon as it pauses.
+    of_pair: Option<Rtt>,
 }
 
 #[derive(Debug)]
@@ -92,9 +95,22 @@ impl LossTimers {
         self.measured_on(flow).unwrap_or_else(|| self.rtt())
     }
 
+    pub(super) fn follow_pair(&mut self, flow: usize, rtt: Option<Rtt>) {
+        self.flows[flow].of_pair = rtt;
+    }
+
+    fn timer_rtt(&self, flow: usize) -> Rtt {
+        self.flows[flow].of_pair.unwrap_or_else(|| self.rtt_on(flow))
+    }
+
     fn rto(&self, flow: usize) -> Duration {
-        let rto = self.rtt_on(flow).rto(&self.profile.recovery);
-        if self.rtt.is_some() { rto } else { rto.min(self.first_rto_limit) }
+        let rto = self.timer_rtt(flow).rto(&self.profile.recovery);
+        match self.flows[flow].of_pair {
+            // With many samples in a round trip the deviation is small, yet a long queue can double.
+            Some(rtt) => rto.max(2 * rtt.smoothed()),
+            None if self.rtt.is_some() => rto,
+            None => rto.min(self.first_rto_limit),
+        }
     }
 
     /// Whether an ack on `flow` for a packet of this `age` may be believed (4.2.3).
@@ -107,7 +123,15 @@ impl LossTimers {
     /// packets that left before its own.
     pub(super) fn silent_since(&self, flow: usize) -> Time {
         self.flows[flow].timer.silent_since()
-            + self.rtt_on(flow).eager_delay(&self.profile.recovery)
+            + self.timer_rtt(flow).eager_delay(&self.profile.recovery)
+    }
+
+    pub(super) fn is_probing(&self, flow: usize) -> bool {
+        self.flows[flow].timer.is_probing()
+    }
+
+    pub(super) fn has_timed_out_on(&self, flow: usize) -> bool {
+        self.flows[flow].timer.has_timed_out()
     }
 
     pub(super) fn has_timed_out(&self) -> bool {
@@ -143,8 +167,8 @@ impl LossTimers {
         self.flows[flow].timer.on_ack(now, rto);
     }
 
-    /// A later packet has shown that one was lost.
-    pub(super) fn on_gap(&mut self, now: Time) {
+    /// A packet or an ack was lost.
+    pub(super) fn on_loss(&mut self, now: Time) {
         self.lost_at = Some(now);
     }
 
@@ -176,7 +200,7 @@ impl LossTimers {
     fn deadline_of(&self, flow: usize, outlook: &Outlook<impl Fn() -> bool>) -> Time {
         let rules = &self.profile.recovery;
         let due =
-            self.flows[flow].timer.deadline(&self.rtt_on(flow), rules, self.may_probe(outlook));
+            self.flows[flow].timer.deadline(&self.timer_rtt(flow), rules, self.may_probe(outlook));
         let latest = due + rules.stall_grace;
         let stalled = due <= outlook.now && self.peer_seems_stalled(outlook);
         if stalled { latest } else { self.grace_until.clamp(due, latest) }
@@ -205,9 +229,15 @@ impl LossTimers {
         if outlook.now < self.deadline_of(flow, outlook) {
             return None;
         }
-        let (rtt, eager) = (self.rtt_on(flow), self.may_probe(outlook));
-        let expiry =
-            self.flows[flow].timer.expire(outlook.now, &rtt, &self.profile.recovery, eager)?;
+        let (rtt, eager) = (self.timer_rtt(flow), self.may_probe(outlook));
+        // The limit on the first timeout is for the first try alone.
+        let rto = self.rto(flow).max(rtt.rto(&self.profile.recovery));
+        let expiry = self.flows[flow].timer.expire(
+            outlook.now,
+            (&rtt, rto),
+            &self.profile.recovery,
+            eager,
+        )?;
         self.timed_out |= expiry != Expiry::Probe;
         Some(expiry)
     }
@@ -239,7 +269,7 @@ mod tests {
         assert_eq!(sending().expire(0, &at(1, false, false)), None);
         assert_eq!(sending().expire(0, &at(1, true, false)), Some(Expiry::Probe));
         let mut lossy = sending();
-        lossy.on_gap(Time::ZERO);
+        lossy.on_loss(Time::ZERO);
         assert_eq!(lossy.expire(0, &at(1, false, false)), Some(Expiry::Probe));
     }
 

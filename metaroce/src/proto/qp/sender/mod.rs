@@ -1,6 +1,7 @@
 //! The outbound half of a connection. It passes each event to its parts, which know nothing of
 //! each other: the [`Flows`], their [`Steering`], their [`Congestion`] and their [`LossTimers`].
 
+mod answer;
 mod congestion;
 mod evaluation;
 mod flows;
@@ -13,31 +14,27 @@ mod turn;
 
 use std::time::Duration;
 
+use self::answer::Answer;
 use self::congestion::Congestion;
 use self::evaluation::Evaluation;
 use self::flows::Flows;
 use self::hold::Hold;
 use self::loss::{LossTimers, Outlook};
-use self::plan::{Planner, end_fast_start, ways};
+use self::plan::{Planner, ways};
 use self::steering::Steering;
 use self::turn::Envelope;
 pub(crate) use self::turn::Turn;
 use super::attr::RtrAttr;
 use super::context::{Context, Sign};
-use crate::profile::SackMode;
 use crate::proto::agenda::Call;
-use crate::proto::cc::Feedback;
-use crate::proto::flow::{Expiry, Fate};
-use crate::proto::message::Frame;
+use crate::proto::cc::{Opening, is_adaptive};
+use crate::proto::flow::Expiry;
 use crate::proto::peer::{Load, Pairs, Seat};
 use crate::proto::time::earliest;
 use crate::proto::{
-    Arrival, FlowStats, Outlet, PairState, PairStats, QpState, QpStats, Route, Tally, Time,
-    WcStatus,
+    Arrival, FlowStats, Outlet, PairState, PairStats, QpState, QpStats, Route, Time,
 };
-use crate::wire::{
-    Ack, AckStatus, Backoff, Bits256, Echo, FlowId, Header, NakCode, PortSet, RnrCancel, Tag,
-};
+use crate::wire::{Ack, AckStatus, Bits256, Echo, FlowId, Header, PortSet, RnrCancel, Tag};
 
 /// The ECN field of every data packet: ECT(0) (6.1).
 const ECT0: u8 = 0b10;
@@ -60,6 +57,15 @@ fn outlook<'a>(
     Outlook { now: cx.host.now, tail: !cx.queues.tags().any_in_line(), all_wait }
 }
 
+/// When some path to the peer takes more packets.
+fn opening(cx: &Context<'_>) -> Opening {
+    if cx.adapts() {
+        cx.peer().pairs.opening(cx.host.now, cx.host.ports.ready())
+    } else {
+        Opening::Now
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Sender {
     flows: Flows,
@@ -70,6 +76,8 @@ pub(super) struct Sender {
     hold: Hold,
     /// Its place in the window that it shares with the peer's other queue pairs, if it does.
     seat: Option<Seat>,
+    /// When the pace of a path lets it send again.
+    paced_until: Option<Time>,
     sent_at: Time,
     /// Whether anything has happened since this was last asked that may let it send.
     changed: bool,
@@ -90,8 +98,9 @@ impl Sender {
             timers: LossTimers::new(profile.clone(), now),
             evaluation: Evaluation::new(profile),
             hold: Hold::default(),
-            seat: (profile.rate.per_peer && profile.rate.obey_hints)
+            seat: (profile.rate.per_peer && profile.rate.obey_hints || is_adaptive(profile))
                 .then(|| Seat::new(cx.ends.ours)),
+            paced_until: None,
             sent_at: now,
             changed: false,
         }
@@ -135,10 +144,8 @@ impl Sender {
     }
 
     pub(super) fn deadline(&self, cx: &Context<'_>) -> Option<Time> {
-        earliest(
-            earliest(self.timers.deadline(), self.hold.deadline()),
-            cx.peer().pairs.probe_at(cx.ends.ours),
-        )
+        let waits = earliest(self.hold.deadline(), self.paced_until);
+        earliest(earliest(self.timers.deadline(), waits), cx.peer().pairs.probe_at(cx.ends.ours))
     }
 
     /// Ends an event. Says whether it is worth asking for a turn.
@@ -151,13 +158,23 @@ impl Sender {
         cx.queues.tags().any_in_line() || self.flows.any_repairing()
     }
 
-    /// Brings the shared window up to date, and calls the next in line if that makes room.
+    /// Brings the shared windows up to date, and calls the next in line if that makes room.
     fn report_load(&mut self, cx: &mut Context<'_>) {
         let Some(seat) = &mut self.seat else { return };
-        let (in_flight, window) = (self.flows.in_flight(), &mut cx.host.peers[cx.ends.peer].window);
+        let (adapts, peer) = (cx.adapts(), &mut cx.host.peers[cx.ends.peer]);
+        for flow in self.flows.take_touched().iter() {
+            // Packets that have vanished must not keep the other queue pairs waiting.
+            let counts = adapts && !self.timers.has_timed_out_on(flow);
+            let packets = if counts { self.flows.window(flow).in_flight() } else { 0 };
+            self.steering.recount(flow, packets, &mut peer.pairs);
+        }
+        let in_flight = self.flows.in_flight();
         let load = Load { in_flight, active: in_flight > 0 || cx.queues.tags().any_in_line() };
-        window.report(seat, load, self.timers.has_timed_out());
-        cx.host.agenda.call(window.next_in_line(), Call::Send);
+        peer.window.report(seat, load, self.timers.has_timed_out());
+        let next = peer.window.next_in_line().filter(|&next| next != cx.ends.ours);
+        if next.is_some() && opening(cx) != Opening::OnAck {
+            cx.host.agenda.call(next, Call::Send);
+        }
     }
 
     /// Looks at every flow again, after a change that concerns them all.
@@ -179,21 +196,36 @@ impl Sender {
         cx.host.peers[cx.ends.peer].pairs.stop_probing(cx.ends.ours);
         self.hold = Hold::default();
         if let Some(seat) = self.seat.take() {
-            let window = &mut cx.host.peers[cx.ends.peer].window;
-            window.leave(seat);
-            cx.host.agenda.call(window.next_in_line(), Call::Send);
+            let peer = &mut cx.host.peers[cx.ends.peer];
+            (0..self.flows.len()).for_each(|flow| self.steering.recount(flow, 0, &mut peer.pairs));
+            peer.window.leave(seat);
+            cx.host.agenda.call(peer.window.next_in_line(), Call::Send);
         }
     }
 
     /// Plans a turn, retransmissions before new data (7.2), and returns its flow.
     pub(super) fn plan(&mut self, cx: &mut Context<'_>, turn: &mut Turn) -> Option<usize> {
-        let Self { flows, steering, congestion, timers, seat, .. } = self;
-        let mut planner = Planner { flows, steering, congestion, timers, held: self.hold.is_on() };
+        let Self { flows, steering, congestion, timers, seat, paced_until, .. } = self;
+        let mut planner =
+            Planner { flows, steering, congestion, timers, held: self.hold.is_on(), paced_until };
         turn.runs.clear();
         let flow = planner.repair(cx, turn).or_else(|| {
-            let (window, rules) = (&mut cx.host.peers[cx.ends.peer].window, &cx.profile.flows);
-            let most = seat.as_mut().map_or(Some(u16::MAX), |seat| window.admit(seat, rules.train));
-            let crowd = window.active() > rules.transmit.into();
+            // What has timed out no longer counts against its path, but that is for the others' sake.
+            if cx.adapts() && planner.timers.has_timed_out() && !planner.flows.busy().is_empty() {
+                cx.host.peers[cx.ends.peer].window.step_out(seat.as_mut()?);
+                return None;
+            }
+            let opening = if cx.queues.tags().any_in_line() { opening(cx) } else { Opening::Now };
+            let (window, train) = (&mut cx.host.peers[cx.ends.peer].window, cx.profile.flows.train);
+            let most = seat
+                .as_mut()
+                .map_or(Some(u16::MAX), |seat| window.admit(seat, train, opening == Opening::Now));
+            if let Opening::At(at) = opening
+                && window.next_in_line() == Some(cx.ends.ours)
+            {
+                *planner.paced_until = earliest(*planner.paced_until, Some(at));
+            }
+            let crowd = window.active() > planner.congestion.windows().spread();
             let flow = planner.data(cx, turn, most?, cx.host.now - self.sent_at, crowd);
             if let Some(seat) = seat {
                 seat.on_turn(
@@ -244,6 +276,10 @@ impl Sender {
         let (bytes, pair) = (turn.emit(cx, envelope, rider, out), self.pair_of(flow));
         tracing::trace!(qp = %cx.ends.ours, flow, pair, packets = turn.packets(), "sent a turn");
         self.steering.count_sent(flow, bytes);
+        if cx.adapts() {
+            cx.peer_mut().pairs.change_window(pair, |window| window.on_send(turn.packets(), now));
+        }
+        self.follow_pair(cx, flow);
         cx.host.peers[cx.ends.peer]
             .pairs
             .keep_probing(cx.ends.ours, now + cx.profile.failover.probe_interval);
@@ -257,6 +293,11 @@ impl Sender {
         self.flows.touch(flow);
         self.changed = true;
         self.watch(cx, flow);
+    }
+
+    fn follow_pair(&mut self, cx: &Context<'_>, flow: usize) {
+        let rtt = cx.peer().pairs.window(self.pair_of(flow)).rtt();
+        self.timers.follow_pair(flow, rtt.filter(|_| cx.adapts()));
     }
 
     fn watch(&mut self, cx: &Context<'_>, flow: usize) {
@@ -284,19 +325,11 @@ impl Sender {
             now,
             cx.profile.failover.debounce,
         );
-        let sign = match ack.status {
-            AckStatus::InOrder | AckStatus::OutOfOrder => {
-                self.on_progress(cx, id, ack, echoed, Backoff::default())
-            }
-            AckStatus::Brnr(backoff) => self.on_progress(cx, id, ack, echoed, backoff),
-            AckStatus::Hrnr(backoff) => self.on_hrnr(cx, flow, ack, backoff),
-            AckStatus::Nak(code) => {
-                self.on_nak(cx, id, ack, code);
-                Sign::Alive
-            }
-        };
+        let Self { flows, steering, congestion, timers, hold, .. } = self;
+        let sign = Answer { flows, steering, congestion, timers, hold }.apply(cx, id, ack, echoed);
         // Only now, so that a sample does not move the cap that its own flow is held to (6.3.3).
         cx.counters.rtt.record(now - echoed);
+        self.follow_pair(cx, flow);
         self.timers.on_sample(flow, now - echoed, now);
         if self.congestion.needs_new_least_rtt(now, self.rtt()) {
             self.timers.forget_least_rtt();
@@ -309,88 +342,6 @@ impl Sender {
         sign
     }
 
-    /// Settles what an ack reports, finds what it shows to be lost, and moves the windows.
-    fn on_progress(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: FlowId,
-        ack: &Ack,
-        echoed: Time,
-        backoff: Backoff,
-    ) -> Sign {
-        let (flow, now, (tags, terms)) = (id.index(), cx.host.now, cx.queues.tags_mut());
-        let (mut acked, mut requests, mut touched) = (0, false, Bits256::EMPTY);
-        let window = self.flows.window_mut(flow);
-        window.apply(ack, echoed, |frame, fate| {
-            let Some(queues) = tags.get_mut(frame.tag) else { return };
-            touched.set(frame.tag.0.into(), true);
-            requests |= frame.is_request();
-            if fate == Fate::Delivered {
-                acked += 1;
-                queues.on_delivered(frame, terms, &mut cx.host.stores);
-            } else {
-                cx.counters.brnr_bits_received += 1;
-                queues.on_refused(frame, backoff, terms, now);
-            }
-        });
-        let rules = &cx.profile.recovery;
-        match rules.sack {
-            SackMode::Immediate => window.detect_gaps(ack.max, 0, rules.eager.then_some(echoed)),
-            SackMode::Delayed => {
-                let tolerance = rules.reorder_tolerance * f64::from(self.congestion.fwnd(flow));
-                window.detect_gaps(ack.max, tolerance as u16, None);
-            }
-            SackMode::Off => {}
-        }
-        if requests {
-            self.hold.on_request_settled(now);
-        }
-        cx.queues.review_all(touched, now, &mut cx.host.stores);
-        self.learn(cx, id, (acked, ack.cnp.into()), echoed);
-        cx.queues.end_hrnr_if_ready();
-        // A request that is refused has its own limit. A response has none but the watchdog.
-        if acked > 0 || requests { Sign::Progress } else { Sign::Alive }
-    }
-
-    /// Tells the parts what became of packets of flow `id` that were sent at `echoed`.
-    fn learn(
-        &mut self,
-        cx: &mut Context<'_>,
-        id: FlowId,
-        (acked, marked): (u32, u32),
-        echoed: Time,
-    ) {
-        let (flow, now, rtt) = (id.index(), cx.host.now, self.timers.rtt());
-        let (pair, sample) = (self.pair_of(flow), now - echoed);
-        self.flows.count(
-            flow,
-            Tally { delivered: acked.into(), marked: marked.into(), ..Tally::default() },
-        );
-        cx.host.peers[cx.ends.peer].pairs.count_delivered(pair, acked, now);
-        if marked > 0 {
-            self.congestion.on_mark(now);
-            self.steering
-                .on_congestion(now, rtt.smoothed(), || self.congestion.windows().smallest());
-        }
-        if self.congestion.in_fast_start() {
-            let (tags, terms) = cx.queues.tags_mut();
-            if marked == 0 && tags.peek(terms, !self.hold.is_on()).is_none() {
-                return;
-            }
-            end_fast_start(&mut self.congestion, &mut self.flows);
-        }
-        let feedback = Feedback {
-            acked,
-            marked,
-            window_limited: self.congestion.was_limiting(echoed),
-            slow: self.timers.measured().is_some_and(|rtt| rtt.is_slow(sample)),
-            relative_rtt: self.timers.rtt_on(flow).relative_to(&rtt),
-            stretch: sample
-                .div_duration_f64(cx.host.peers[cx.ends.peer].pairs.least_rtt(pair, sample)),
-        };
-        self.congestion.on_ack(id, feedback, cx.counters);
-    }
-
     /// Sets QWND_max from a rate hint, or from the last one if this is zero (6.3.2).
     fn apply_hint(&mut self, cx: &mut Context<'_>, gbps: u16) {
         self.congestion.on_hint(gbps);
@@ -398,56 +349,20 @@ impl Sender {
         let (link, congestion) = (cx.host.ports.total_gbps(), &self.congestion);
         let pooled = self.seat.as_ref().map_or(0, |seat| {
             let hint = (congestion.target_gbps(), rtt.least());
-            let window_for = |gbps: u32, rtt| congestion.window_for(gbps.min(link), rtt);
+            let window_for = |gbps: u32, rtt| match cx.profile.rate.obey_hints {
+                true => congestion.window_for(gbps.min(link), rtt),
+                false => u32::MAX,
+            };
             cx.host.peers[cx.ends.peer].window.on_hint(seat, hint, cx.host.receive_gbps, window_for)
         });
         self.congestion.cap(&rtt, link, pooled.min(cx.profile.congestion.initial_window));
-    }
-
-    /// Holds all requests. The refused ones keep their FSNs (8.5.6).
-    fn on_hrnr(&mut self, cx: &mut Context<'_>, flow: usize, ack: &Ack, backoff: Backoff) -> Sign {
-        let window = self.flows.window_mut(flow);
-        if !window.frame(ack.cumulative).is_some_and(|frame| frame.is_request()) {
-            return Sign::Alive;
+        if cx.adapts() {
+            self.congestion.follow_paths(
+                cx.peer().pairs.total_window(),
+                cx.host.now,
+                rtt.smoothed(),
+            );
         }
-        tracing::trace!(qp = %cx.ends.ours, wait = ?backoff.duration(), "the peer is not ready");
-        window.postpone(ack.cumulative, Frame::is_request);
-        if !self.hold.on_hrnr(cx.host.now, backoff, &cx.profile.rnr) {
-            let as_silence = cx.queues.terms().infiniband_errors;
-            let status = if as_silence { WcStatus::RetryExcErr } else { WcStatus::RnrRetryExcErr };
-            cx.queues.stop(Some(status), &mut cx.host.stores);
-        }
-        Sign::Progress
-    }
-
-    #[cold]
-    fn on_nak(&mut self, cx: &mut Context<'_>, id: FlowId, nak: &Ack, code: NakCode) {
-        match (code, self.flows.window(id.index()).frame(nak.cumulative)) {
-            (NakCode::FlowUnsupported, _) if id.0 == 0 => {}
-            // The count is optional. Without it, all that is known is that this flow is one too many.
-            (NakCode::FlowUnsupported, _) if nak.rate_gbps == 0 => self.keep_flows(cx, id.0),
-            (NakCode::FlowUnsupported, _) => self.keep_flows(cx, nak.rate_gbps.min(id.0)),
-            (_, Some(frame)) => {
-                cx.queues.reject(frame, code.into(), cx.host.now, &mut cx.host.stores)
-            }
-            (_, None) => _ = screen::on_late_nak(cx, nak),
-        }
-    }
-
-    /// Moves the frames and windows of all flows that the peer lacks to those that it has (8.5.6).
-    fn keep_flows(&mut self, cx: &mut Context<'_>, supported: u16) {
-        tracing::debug!(qp = %cx.ends.ours, supported, "the peer supports fewer flows");
-        self.congestion.keep_flows(supported);
-        let (tags, mut touched) = (cx.queues.tags_mut().0, Bits256::EMPTY);
-        self.flows.abandon(|flow, frame| {
-            let moves = flow >= supported.into();
-            if let Some(queues) = tags.get_mut(frame.tag).filter(|_| moves) {
-                queues.on_withdrawn(frame);
-                touched.set(frame.tag.0.into(), true);
-            }
-            moves
-        });
-        cx.queues.review_all(touched, cx.host.now, &mut cx.host.stores);
     }
 
     /// Takes an RNR-Cancel (4.10.1).
@@ -478,6 +393,8 @@ impl Sender {
         rtt: Duration,
     ) -> Option<usize> {
         self.congestion.on_echo(rtt);
+        // If this brings a pair back, those in line can use its window.
+        self.changed |= cx.adapts();
         let pairs = &mut cx.host.peers[cx.ends.peer].pairs;
         pairs.update_remote(echo.active_ports, cx.host.now, cx.profile.failover.debounce);
         pairs.echoed(arrival)
@@ -489,6 +406,7 @@ impl Sender {
         if self.hold.expire(now) {
             self.reconsider();
         }
+        self.changed |= self.paced_until.take_if(|at| *at <= now).is_some();
         self.timers.unwatch_all();
         for flow in self.flows.busy().iter() {
             if self.flows.window(flow).in_flight() == 0 {
@@ -503,13 +421,11 @@ impl Sender {
             if let Expiry::Timeout(in_a_row) = expiry {
                 cx.counters.timeouts += 1;
                 self.flows.window_mut(flow).time_out(now, rules.recovery.rto_burst);
-                if self.steering.on_timeout(
-                    flow,
-                    (in_a_row, self.timers.silent_since(flow)),
-                    &rules.failover,
-                    now,
-                    &mut ways(cx),
-                ) {
+                let (since, adapts, ways) =
+                    (self.timers.silent_since(flow), cx.adapts(), &mut ways(cx));
+                if adapts && self.steering.leave_dead_pair(flow, since, now, ways)
+                    || self.steering.on_timeout(flow, (in_a_row, since), &rules.failover, now, ways)
+                {
                     self.reconsider();
                 }
             } else {

@@ -5,11 +5,13 @@ use super::flows::Flows;
 use super::loss::LossTimers;
 use super::steering::{Steering, Ways};
 use super::turn::{Planned, Turn};
-use crate::proto::Tally;
+use crate::proto::cc::Opening;
 use crate::proto::flow::Cause;
 use crate::proto::io::TrainShape;
 use crate::proto::qp::context::Context;
-use crate::wire::FlowId;
+use crate::proto::time::earliest;
+use crate::proto::{Tally, Time};
+use crate::wire::{Bits256, FlowId};
 
 /// No window is moved to fill the trains of a flow whose round trip is this many times the average.
 const SLOW_PATH: f64 = 2.0;
@@ -29,6 +31,16 @@ pub(super) fn end_fast_start(congestion: &mut Congestion, flows: &mut Flows) {
     }
 }
 
+/// The most new packets that `pair` takes now.
+fn path_quota(cx: &Context<'_>, pair: usize) -> u16 {
+    let window = cx.peer().pairs.window(pair);
+    match window.opening(cx.host.now) {
+        _ if !cx.adapts() => u16::MAX,
+        Opening::Now => window.quota(cx.host.now),
+        _ => 0,
+    }
+}
+
 /// The sender's parts, borrowed for as long as it takes to plan one turn.
 pub(super) struct Planner<'a> {
     pub flows: &'a mut Flows,
@@ -37,17 +49,26 @@ pub(super) struct Planner<'a> {
     pub timers: &'a mut LossTimers,
     /// Whether an HRNR holds all requests.
     pub held: bool,
+    /// When to plan again, because a path's pace holds something back.
+    pub paced_until: &'a mut Option<Time>,
 }
 
 impl Planner<'_> {
     /// Plans one train of retransmissions, and returns its flow.
     pub(super) fn repair(&mut self, cx: &mut Context<'_>, turn: &mut Turn) -> Option<usize> {
+        if !self.flows.any_repairing() {
+            return None;
+        }
+        let mut gated = Bits256::EMPTY;
         while let Some(flow) = self.flows.next_repairing() {
             if !self.steering.steer_repair(flow, &mut ways(cx)) {
                 continue;
             }
             let (held, now, mut loss_runs) = (self.held, cx.host.now, 0);
-            turn.shape = TrainShape::new(cx.profile.flows.train);
+            let pair = self.steering.path(flow).pair;
+            let quota = self.repair_quota(cx, flow).min(cx.profile.flows.train);
+            gated.set(flow, quota == 0);
+            turn.shape = TrainShape::new(quota);
             while let Some((fsn, frame, cause)) = (self.flows.window_mut(flow))
                 .next_repair(self.congestion.fwnd(flow), |frame| !held || !frame.is_request())
                 && let Some(what) = cx.queues.tags().describe(frame, cx.queues.terms())
@@ -62,16 +83,43 @@ impl Planner<'_> {
                     turn.runs.last().is_some_and(|last| last.data.meth.fsn + 1 == fsn);
                 loss_runs += u32::from(cause == Cause::Gap && !continues_run);
                 turn.runs.push(planned);
-                self.flows.window_mut(flow).resent(fsn, now);
+                let sent_at = self.flows.window_mut(flow).resent(fsn, cause, now);
+                if cx.adapts() {
+                    cx.peer_mut().pairs.change_window(pair, |window| match cause {
+                        Cause::Gap => window.on_loss(sent_at, now),
+                        Cause::Probe | Cause::Timeout => window.on_silence(sent_at, now),
+                        Cause::NotReady => {}
+                    });
+                }
                 self.count_repair(cx, flow, cause);
             }
             if !turn.runs.is_empty() {
-                let (pair, ready) = (self.steering.path(flow).pair, cx.host.ports.ready());
+                let ready = cx.host.ports.ready();
                 cx.peer_mut().pairs.count_lost(pair, loss_runs, now, ready);
+                self.flows.defer_repairs(gated);
                 return Some(flow);
             }
         }
+        self.flows.defer_repairs(gated);
         None
+    }
+
+    /// The most packets that the path of `flow` takes again. Unless it pauses, the rest wait for
+    /// an ack, so with nothing in flight there is always room for one. So there is for a probe.
+    fn repair_quota(&mut self, cx: &Context<'_>, flow: usize) -> u16 {
+        if !cx.adapts() {
+            return u16::MAX;
+        }
+        let (pair, ours) = (self.steering.path(flow).pair, self.flows.in_flight());
+        if let Some(until) = cx.peer().pairs.window(pair).pause(cx.host.now) {
+            *self.paced_until = earliest(*self.paced_until, Some(until));
+            return 0;
+        }
+        // What has timed out is not in the path's own count.
+        let uncounted =
+            if self.timers.has_timed_out() { ours / cx.peer().pairs.len() as u32 } else { 0 };
+        let least = u16::from(ours == 0 || self.timers.is_probing(flow));
+        cx.peer().pairs.window(pair).repair_quota(uncounted).max(least)
     }
 
     /// Counts a retransmission. The window pays for a loss here, when it is repaired, so that a
@@ -83,7 +131,7 @@ impl Planner<'_> {
         match cause {
             Cause::Gap => {
                 cx.counters.retransmits_by_sack += 1;
-                self.timers.on_gap(now);
+                self.timers.on_loss(now);
                 let (rtt, windows) = (self.timers.rtt().smoothed(), self.congestion.windows());
                 self.steering.on_congestion(now, rtt, || windows.smallest());
             }
@@ -114,6 +162,9 @@ impl Planner<'_> {
         let (mut planned, mut alike) = (Planned::new(run.first, run.what, terms.mtu), run.packets);
         if self.flows.busy().is_empty() {
             self.congestion.on_first_packet(now, idle);
+        }
+        if cx.adapts() {
+            self.congestion.resume_fast_start(cx.queues.tags().backlog(), now);
         }
         let full_train = TrainShape::capacity(planned.packet_len());
         let choice = self.fast_start_flow(cx, crowd).or_else(|| self.open_flow(cx, full_train));
@@ -185,8 +236,11 @@ impl Planner<'_> {
         if let Some((flow, quota)) = self.congestion.fast_start_flow(cx.host.now, rtt, crowd) {
             self.open_through(cx, flow);
             let room = self.flows.window(flow).room();
-            if room > 0 && self.steer(cx, flow) {
-                return Some((flow, quota.min(room)));
+            if room > 0
+                && self.steer(cx, flow)
+                && let most @ 1.. = path_quota(cx, self.steering.path(flow).pair)
+            {
+                return Some((flow, quota.min(room).min(most)));
             }
         }
         end_fast_start(self.congestion, self.flows);
@@ -214,8 +268,9 @@ impl Planner<'_> {
         };
         let wanted = if gather { full_train.min(limit).min(backlog) } else { 1 };
         let spare = wanted > 1 && self.congestion.has_window_to_spare(now, rtt.smoothed());
-        loop {
-            let flow = self.flows.next_open()?;
+        // The flows that have window, but on a path that has none.
+        let mut gated = Bits256::EMPTY;
+        while let Some(flow) = self.flows.next_open() {
             if spare && self.timers.rtt_on(flow).relative_to(&rtt) <= SLOW_PATH {
                 self.congestion.widen(FlowId(flow as u16), wanted, now);
             }
@@ -229,16 +284,39 @@ impl Planner<'_> {
             let used = if self.held { window.in_flight() } else { window.outstanding() };
             let available = fwnd.saturating_sub(used);
             let quota = available.min(window.room()).min(limit);
+            if quota == 0 || !self.steer(cx, flow) {
+                continue;
+            }
+            let most = path_quota(cx, self.steering.path(flow).pair);
+            gated.set(flow, most == 0);
             // A sliver of window waits for the next ack, which is sure to come, to make a train.
-            let worthwhile = wanted.min(if spare { fwnd } else { fwnd.div_ceil(2) });
-            if quota > 0 && available >= worthwhile && self.steer(cx, flow) {
+            let worthwhile = wanted.min(most).min(if spare { fwnd } else { fwnd.div_ceil(2) });
+            if most > 0 && available >= worthwhile {
+                self.flows.reopen(gated);
                 self.flows.give_turn(flow);
                 let wants_more = u32::from(backlog) > self.congestion.windows().qwnd();
-                if gather && wants_more && available < limit.min(backlog) {
+                if gather && wants_more && available < limit.min(most).min(backlog) {
                     self.congestion.on_cut_short(now);
                 }
-                return Some((flow, quota));
+                return Some((flow, quota.min(most)));
             }
         }
+        self.flows.reopen(gated);
+        let stranded = gated.first_from(0).filter(|_| self.flows.in_flight() == 0)?;
+        Some(self.flow_on_open_path(cx, limit).unwrap_or((stranded, 1)))
+    }
+
+    /// Starts a flow on a path that has room. A queue pair whose own flows are all on full paths,
+    /// and that has no ack to wait for, would otherwise never hear of room again.
+    fn flow_on_open_path(&mut self, cx: &mut Context<'_>, limit: u16) -> Option<(usize, u16)> {
+        let (pairs, ready) = (&cx.peer().pairs, cx.host.ports.ready());
+        let is_open = |pair| pairs.is_usable(pair, ready) && path_quota(cx, pair) > 0;
+        let mut flows = 0..self.congestion.windows().flow_limit().min(pairs.len());
+        let flow = flows.find(|&flow| is_open(self.steering.home(flow)))?;
+        self.open_through(cx, flow);
+        self.congestion.activate(flow);
+        let room = self.flows.window(flow).room().min(self.congestion.fwnd(flow)).min(limit);
+        let quota = room.min(path_quota(cx, self.steering.home(flow)));
+        (quota > 0 && self.steer(cx, flow)).then_some((flow, quota))
     }
 }

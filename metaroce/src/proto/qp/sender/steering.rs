@@ -32,6 +32,8 @@ pub(super) struct Steering {
     /// The payload bytes that were sent on each pair.
     bytes_sent: Vec<u64>,
     paths: Vec<Path>,
+    /// The pair whose window each flow counts against, and with how many packets.
+    counted: Vec<(usize, u16)>,
     /// The flows that are to try another source port as soon as they are empty.
     searching: Bits256,
     searched_at: Time,
@@ -45,6 +47,7 @@ impl Steering {
             cursor: base,
             bytes_sent,
             paths: Vec::new(),
+            counted: Vec::new(),
             searching: Bits256::EMPTY,
             searched_at: now,
         }
@@ -72,7 +75,15 @@ impl Steering {
         while self.paths.len() <= flow {
             let pair = self.home(self.paths.len());
             self.paths.push(Path { pair, entropy: self.unused_entropy(pair, ways) });
+            self.counted.push((pair, 0));
         }
+    }
+
+    /// Has `flow` count with so many `packets` against the window of the pair that it is on now.
+    pub(super) fn recount(&mut self, flow: usize, packets: u16, pairs: &mut Pairs) {
+        let pair = self.paths[flow].pair;
+        let (former, before) = std::mem::replace(&mut self.counted[flow], (pair, packets));
+        pairs.recount((former, before), (pair, packets));
     }
 
     /// An entropy value that none of our flows has on the local port of `pair`.
@@ -142,6 +153,22 @@ impl Steering {
         pair == home || empty
     }
 
+    /// Leaves the pair of `flow` at once if it alone has been silent `since` then: no other source
+    /// port would help. Says whether it did.
+    pub(super) fn leave_dead_pair(
+        &mut self,
+        flow: usize,
+        since: Time,
+        now: Time,
+        ways: &mut Ways<'_>,
+    ) -> bool {
+        let pair = self.paths[flow].pair;
+        ways.pairs.is_alone_in_silence(pair, since) && {
+            ways.pairs.on_silence(pair, since, now);
+            self.fail_over(flow, ways)
+        }
+    }
+
     /// After so many `timeouts` in a row, the first `since` then: another source port, and when
     /// that does not help, another port pair (4.8). Says whether the pair changed.
     pub(super) fn on_timeout(
@@ -193,11 +220,12 @@ mod tests {
     use super::*;
     use crate::profile::Profile;
     use crate::proto::Wiring;
+    use crate::proto::cc::PathWindow;
 
     /// Runs `test` on four flows over two planes.
     fn with_flows(test: impl FnOnce(&mut Steering, &mut Ways<'_>)) {
         let peer = [([10, 0, 0, 2], 2766).into(), ([10, 1, 0, 2], 2766).into()];
-        let pairs = &mut Pairs::new(&Wiring::planes().pairs(2, &peer));
+        let pairs = &mut Pairs::new(&Wiring::planes().pairs(2, &peer), &PathWindow::new(1, 1));
         let (ports, counters) = (&mut LocalPorts::new(2, 100, 64), &mut Counters::default());
         let (mut steering, mut ways) =
             (Steering::new(2, 0, Time::ZERO), Ways { pairs, ports, counters });

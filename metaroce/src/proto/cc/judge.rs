@@ -1,0 +1,251 @@
+//! Tells loss that comes from congestion from loss that a path has anyway.
+//!
+//! A queue drops only when it is full, so loss that comes with no queue is the path's own. Its rate
+//! is measured while there is none, and excuses about as much loss later. Any more is congestion.
+
+use std::time::Duration;
+
+use crate::proto::Time;
+
+/// A round trip shows no queue if it is within this, or within this share, of the least.
+const NOISE: Duration = Duration::from_micros(150);
+const NOISE_DIVISOR: u32 = 32;
+/// The queue that a path with loss of its own may keep, to stay busy while it repairs: this long,
+/// or this share of the least round trip.
+const RESERVE: Duration = Duration::from_millis(2);
+const RESERVE_DIVISOR: u32 = 4;
+/// A standing queue shows in every sample of a period, which has at least so many and lasts at least
+/// this share of the least round trip. Anything shorter may be a host that was held up.
+const PERIOD_SAMPLES: u32 = 2;
+const PERIOD_DIVISOR: u32 = 4;
+/// The loss that is always excused while there is no queue, and the most that ever is.
+const EXCUSED: std::ops::RangeInclusive<f64> = 0.02..=0.3;
+/// The loss from which a path counts as having its own.
+const LOSSY: f64 = 0.003;
+/// The packets over which the rate is measured, and how many clean ones it starts from.
+const MEASURED_OVER: f64 = 4096.0;
+const PRIOR: f64 = 32.0;
+/// The most of its window that a cut leaves on a path with loss of its own.
+const MAX_KEPT: f64 = 0.9;
+/// The round trips without a queue that show a path to be free.
+const CALM_ROUNDS: u32 = 8;
+/// The losses that may come together by chance.
+const CLUSTER: f64 = 5.0;
+/// A rate that is not measured again halves in this time, or in so many round trips. Then cuts
+/// empty the queue, and it is.
+const HALF_LIFE: Duration = Duration::from_millis(250);
+const HALF_LIFE_ROUNDS: u32 = 64;
+
+#[derive(Clone, Debug)]
+pub(super) struct LossJudge {
+    least: Duration,
+    /// The least sample of this period and of the one before; when this began, and its samples.
+    recent: [Duration; 2],
+    period: (Time, u32),
+    /// When a queue last showed. A loss is found late, so what counts is whether one has shown
+    /// since its packet left. Until the first ack, anything could have.
+    queue_at: Option<Time>,
+    /// The packets that were lost, and all packets, while there was no queue.
+    lost: f64,
+    all: f64,
+    halved_at: Time,
+    /// The least round trip when that count began.
+    floor: Duration,
+    /// How many more losses are excused.
+    credit: f64,
+}
+
+impl Default for LossJudge {
+    fn default() -> Self {
+        let (least, recent) = (Duration::MAX, [Duration::MAX; 2]);
+        Self {
+            least,
+            recent,
+            period: (Time::ZERO, 0),
+            queue_at: None,
+            lost: 0.0,
+            all: 0.0,
+            halved_at: Time::ZERO,
+            floor: least,
+            credit: CLUSTER,
+        }
+    }
+}
+
+impl LossJudge {
+    /// The delay of the standing queue.
+    fn queue(&self) -> Duration {
+        self.recent[0].min(self.recent[1]) - self.least
+    }
+
+    fn noise(&self) -> Duration {
+        NOISE.max(self.least / NOISE_DIVISOR)
+    }
+
+    fn reserve(&self) -> Duration {
+        RESERVE.max(self.least / RESERVE_DIVISOR)
+    }
+
+    pub(super) fn met_no_queue(&self, sent_at: Time) -> bool {
+        self.queue() <= self.noise() && self.queue_at.is_some_and(|queue_at| queue_at <= sent_at)
+    }
+
+    /// The round trip that counts as having no queue. It changes if that was wrong.
+    pub(super) fn floor(&self) -> Duration {
+        self.floor
+    }
+
+    /// Whether it is the path's own loss, and no queue, that keeps packets like one `sent_at` few.
+    /// That takes a measured rate, or else a loss or two and a long time without any queue.
+    pub(super) fn has_room(&self, sent_at: Time) -> bool {
+        let calm = self.queue_at.is_some_and(|at| sent_at - at >= CALM_ROUNDS * self.least);
+        self.met_no_queue(sent_at) && (self.has_own_loss() || calm && self.lost >= 2.0)
+    }
+
+    fn has_own_loss(&self) -> bool {
+        self.own_loss() >= LOSSY
+    }
+
+    /// Whether the round trip is mostly queue, so that the path is full with half the window too.
+    pub(super) fn is_mostly_queue(&self) -> bool {
+        self.queue() > self.least
+    }
+
+    fn own_loss(&self) -> f64 {
+        // A few may have been bad luck with a queue that came and went unseen.
+        (self.lost - CLUSTER).max(0.0) / (self.all + PRIOR)
+    }
+
+    /// The share whose loss is excused, of packets like one that was `sent_at`.
+    fn excused(&self, sent_at: Time) -> f64 {
+        let expected = (2.0 * self.own_loss()).min(*EXCUSED.end());
+        if self.met_no_queue(sent_at) {
+            expected.max(*EXCUSED.start())
+        } else if self.has_own_loss() && self.queue() <= self.reserve() {
+            expected
+        } else {
+            0.0
+        }
+    }
+
+    /// An ack has come for `acked` packets of a `window`, of which the last was `sent_at`.
+    pub(super) fn on_ack(&mut self, sent_at: Time, acked: f64, window: f64, now: Time) {
+        let ((began, samples), sample) = (self.period, now - sent_at);
+        if samples >= PERIOD_SAMPLES && now - began >= self.least / PERIOD_DIVISOR {
+            (self.recent, self.period) = ([sample, self.recent[0]], (now, 0));
+        }
+        self.period.1 = self.period.1.saturating_add(1);
+        (self.recent[0], self.least) = (self.recent[0].min(sample), self.least.min(sample));
+        if self.floor - self.least > self.noise() {
+            // What passed for the path was partly a queue, so the losses may have been its.
+            (self.lost, self.all, self.floor) = (0.0, 0.0, self.least);
+        }
+        if self.queue() > self.noise() || self.queue_at.is_none() {
+            self.queue_at = Some(now);
+        }
+        if self.met_no_queue(sent_at) {
+            self.all += acked;
+            if self.all > MEASURED_OVER {
+                (self.lost, self.all, self.halved_at) = (self.lost / 2.0, self.all / 2.0, now);
+            }
+        } else if now - self.halved_at > HALF_LIFE.max(HALF_LIFE_ROUNDS * self.least) {
+            (self.lost, self.halved_at) = (self.lost / 2.0, now);
+        }
+        let excused = self.excused(sent_at);
+        if excused > 0.0 {
+            self.credit = (self.credit + excused * acked).min(CLUSTER + excused * window);
+        }
+    }
+
+    /// Counts the loss of a packet that was `sent_at`, and says whether it shows congestion.
+    pub(super) fn on_loss(&mut self, sent_at: Time) -> bool {
+        let excused = self.excused(sent_at) > 0.0 && self.credit >= 1.0;
+        if excused {
+            self.credit -= 1.0;
+        }
+        if self.met_no_queue(sent_at) {
+            (self.lost, self.all) = (self.lost + 1.0, self.all + 1.0);
+        }
+        !excused
+    }
+
+    /// A packet that was counted as lost was only late.
+    pub(super) fn on_false_loss(&mut self) {
+        self.lost = (self.lost - 1.0).max(0.0);
+    }
+
+    /// On a path with loss of its own, the share of the window that halves the queue. A deeper cut
+    /// would leave the link idle, and no TCP flow that could use it lives on such a path.
+    pub(super) fn share_to_keep(&self) -> Option<f64> {
+        let wanted = || self.least + self.queue().min(self.reserve()) / 2;
+        self.has_own_loss()
+            .then(|| wanted().div_duration_f64(self.least + self.queue()).min(MAX_KEPT))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BASE: Duration = Duration::from_millis(10);
+
+    /// A judge and its clock, after a clean start.
+    struct Trial(LossJudge, Time);
+
+    impl Trial {
+        fn new() -> Self {
+            let mut trial = Self(LossJudge::default(), Time::ZERO);
+            trial.acks(100, 0);
+            trial
+        }
+
+        /// One ack a millisecond, each behind a queue of so many microseconds.
+        fn acks(&mut self, count: usize, queue_us: u64) {
+            for _ in 0..count {
+                self.1 = self.1 + Duration::from_millis(1);
+                self.0.on_ack(self.1, 1.0, 50.0, self.1 + BASE + Duration::from_micros(queue_us));
+            }
+        }
+
+        /// How many of 100 losses, one in each `spacing` packets, are taken for congestion.
+        fn convictions(&mut self, queue_us: u64, spacing: usize) -> usize {
+            let mut lose_one = || {
+                self.acks(spacing, queue_us);
+                self.0.on_loss(self.1)
+            };
+            (0..100).filter(|_| lose_one()).count()
+        }
+    }
+
+    #[test]
+    fn any_loss_behind_a_queue_is_congestion_on_a_path_that_has_none_of_its_own() {
+        assert_eq!(Trial::new().convictions(1000, 1000), 100);
+    }
+
+    #[test]
+    fn loss_without_a_queue_excuses_as_much_behind_a_short_one_for_a_while() {
+        let mut trial = Trial::new();
+        assert!(trial.convictions(0, 20) <= 5);
+        assert!(Trial(trial.0.clone(), trial.1).convictions(5000, 20) == 100);
+        trial.acks(20, 1000);
+        assert!(!trial.0.on_loss(trial.1));
+        trial.acks(10_000, 1000);
+        assert!(trial.0.on_loss(trial.1));
+    }
+
+    #[test]
+    fn a_host_that_is_held_up_for_a_moment_is_no_queue() {
+        let mut trial = Trial::new();
+        let sent_at = trial.1;
+        for _ in 0..20 {
+            trial.0.on_ack(sent_at, 1.0, 50.0, sent_at + BASE + Duration::from_millis(2));
+        }
+        assert!(!trial.0.on_loss(sent_at));
+    }
+
+    #[test]
+    fn a_burst_of_loss_is_congestion_even_where_no_queue_shows() {
+        let mut trial = Trial::new();
+        assert!((0..10).any(|_| trial.0.on_loss(trial.1)));
+    }
+}
