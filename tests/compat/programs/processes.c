@@ -127,12 +127,19 @@ static void cancelled(void)
 	CHECK(!ibv_destroy_qp(a.qp) && !ibv_destroy_cq(a.cq));
 }
 
+static void *keep_resetting(void *unused)
+{
+	for (struct end spare = end_on(a.context);; rounds++)
+		CHECK(!step(&spare, IBV_QPS_RESET, 0, 0, 0));
+}
+
 /* The calls of another thread succeed until the process is gone. */
 static void busy_exit(void)
 {
 	introduce();
 	connect_both(IBV_MTU_1024);
-	started(keep_writing);
+	started(keep_resetting);
+	exchange();
 	exit(0);
 }
 

@@ -148,6 +148,17 @@ fn with_a_timeout_of_zero_a_silent_peer_is_never_given_up() {
 }
 
 #[test]
+fn an_atomic_with_a_bad_local_key_runs_and_then_fails() {
+    let (mut net, a, b) = like_a_nic(14);
+    let at = net.region(b, &[0; 8]);
+    let mut wr = SendWr::fetch_add(1, at, 5);
+    wr.sg_list = Sge::Region { lkey: Key(1), addr: 0, length: 8 }.into();
+    net.post_send(a, wr);
+    assert_eq!(net.outcomes(a, 1), [(1, LocProtErr)]);
+    assert_eq!(net.read(b, at, 8), 5_u64.to_ne_bytes());
+}
+
+#[test]
 fn a_shared_queue_can_be_resized_to_no_less_than_it_holds() {
     let (mut net, _, b) = pair();
     let engine = net.engine(b.host);

@@ -216,7 +216,12 @@ impl SendQueue {
         mtu: Mtu,
         regions: &'a Regions,
     ) -> Option<Payload<'a>> {
-        let list = &self.outbox.get(frame.serial)?.message.wr.sg_list;
+        let request = &self.outbox.get(frame.serial)?.message;
+        // Only a read or an atomic is sent with a bad local key, and it fails at its response.
+        if !request.pinned && request.wr.opcode.fetches() {
+            return Some(Payload::EMPTY);
+        }
+        let list = &request.wr.sg_list;
         let offset = usize::from(frame.posn.0) * mtu.bytes();
         list.is_readable(regions, offset, len).then(|| Payload::list(list, regions, offset, len))
     }
