@@ -43,6 +43,9 @@ pub enum Error {
         /// The peer's.
         remote: Vec<IpAddr>,
     },
+    /// A call on a [`net::Connection`](crate::net::Connection) failed.
+    #[error(transparent)]
+    Net(#[from] crate::net::Error),
 }
 
 impl From<OpenError> for Error {

@@ -16,7 +16,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Between processes, [`listen`] and [`connect`] do the set-up in one call each.
+//! Between processes, [`listen`] and [`connect`] do the set-up in one call each. For an async
+//! program, [`net`] has connections that are as easy to use as a TCP stream.
 //!
 //! Two things differ from ibverbs, and they are what makes the API safe:
 //!
@@ -57,6 +58,7 @@ pub mod limits;
 pub mod monitor;
 mod mr;
 mod mw;
+pub mod net;
 mod pd;
 mod qp;
 mod srq;
@@ -97,4 +99,5 @@ pub use self::ud::UdQp;
 const _: () = {
     const fn shareable<T: Send + Sync>() {}
     shareable::<(Context, Pd, Cq, Mr, Mw, Qp, UdQp, Srq, Connection, Listener, Request, Error)>();
+    shareable::<(net::Endpoint, net::Connection, net::Stream, CqFd)>();
 };

@@ -44,7 +44,12 @@ pub struct Mr {
 }
 
 impl Mr {
-    pub(crate) fn new(pd: &Pd, addr: u64, memory: Box<dyn Memory>, access: Access) -> Result<Self> {
+    pub(crate) fn new(
+        pd: &Pd,
+        addr: u64,
+        memory: Box<dyn Memory>,
+        access: Access,
+    ) -> Result<Self, VerbError> {
         let len = memory.size();
         let key = pd.context.device.with(|engine, _| engine.reg_mr(pd.id, addr, memory, access))?;
         Ok(Self { context: pd.context.clone(), key, addr, len })

@@ -2,7 +2,7 @@
 
 use metaroce::proto::{FrozenMemory, OwnedMemory, PdId};
 
-use crate::{Access, Bytes, BytesMut, Context, Memory, Mr, Qp, QpInitAttr, Result, Srq};
+use crate::{Access, Bytes, BytesMut, Context, Memory, Mr, Qp, QpInitAttr, Result, Srq, VerbError};
 
 /// A protection domain. The peer of a queue pair reaches only the regions of that pair's domain.
 ///
@@ -40,10 +40,14 @@ impl Pd {
     /// Lets peers read `bytes`, which are neither copied nor ever changed.
     ///
     /// The region's addresses start at a random one. So a key that outlives it reaches no later
-    /// region that happens to get the same key, and a peer has some 80 bits to guess.
+    /// region that happens to get the same key, and a peer has to guess both.
     pub fn reg_bytes(&self, bytes: impl Into<Bytes>) -> Result<Mr> {
+        Ok(self.register_bytes(bytes.into())?)
+    }
+
+    pub(crate) fn register_bytes(&self, bytes: Bytes) -> Result<Mr, VerbError> {
         let addr = getrandom::u64().unwrap_or_default() >> 1;
-        self.reg_memory(addr, Box::new(FrozenMemory(bytes.into())), Access::REMOTE_READ)
+        Mr::new(self, addr, Box::new(FrozenMemory(bytes)), Access::REMOTE_READ)
     }
 
     /// Makes any other [`Memory`] a region, whose addresses start at `addr`. It cannot be leased.
@@ -74,7 +78,7 @@ impl Pd {
     /// # Ok::<(), metaroce_verbs::Error>(())
     /// ```
     pub fn reg_memory(&self, addr: u64, memory: Box<dyn Memory>, access: Access) -> Result<Mr> {
-        Mr::new(self, addr, memory, access)
+        Ok(Mr::new(self, addr, memory, access)?)
     }
 
     /// A queue pair in state RESET.

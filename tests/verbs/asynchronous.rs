@@ -6,7 +6,6 @@ use std::os::fd::AsFd;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Waker};
 use std::time::Duration;
 
 use futures_core::Stream;
@@ -102,10 +101,6 @@ async fn blocking_calls_work_inside_a_runtime() {
     let (servers, clients) =
         both(accept_all, || [(); 50].map(|()| connect(addr, &options).unwrap()));
     transfer(&clients[49].qp, &servers[49].qp, 100);
-}
-
-fn is_pending(future: Pin<&mut impl Future>) -> bool {
-    future.poll(&mut Context::from_waker(Waker::noop())).is_pending()
 }
 
 #[tokio::test]

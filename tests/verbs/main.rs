@@ -7,6 +7,7 @@ mod datagrams;
 mod failures;
 mod lock;
 mod memory;
+mod net;
 mod network;
 mod operations;
 mod processes;

@@ -27,10 +27,9 @@ pub(crate) struct Relay {
 /// Two queue pairs with keepalive, each on a device of its own, and the relay between them.
 pub(crate) fn relayed(
     profile: Profile,
-    mut judge: impl FnMut(&[u8]) -> Fate + Send + 'static,
+    judge: impl FnMut(&[u8]) -> Fate + Send + 'static,
 ) -> (Qp, Qp, Relay) {
     let socket = UdpSocket::bind(any_port(own_address())).unwrap();
-    socket.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
     let via = socket.local_addr().unwrap();
     let (a, b) = (new_qp(&device().alloc_pd()), new_qp(&device().alloc_pd()));
     for (qp, peer) in [(&a, &b), (&b, &a)] {
@@ -43,22 +42,37 @@ pub(crate) fn relayed(
     }
 
     let ends = [&a, &b].map(Qp::endpoint).map(|end| SocketAddr::new(end.planes[0], end.udp_port));
-    let stop = Arc::new(AtomicBool::new(false));
-    let stopped = Arc::clone(&stop);
-    let thread = thread::spawn(move || {
-        let mut buffer = [0; 2048];
-        while !stopped.load(Ordering::Relaxed) {
-            let Ok((len, from)) = socket.recv_from(&mut buffer) else { continue };
-            let tos = match judge(&buffer[..len]) {
-                Fate::Pass => 0b10,
-                Fate::Mark => 0b11,
-                Fate::Lose => continue,
-            };
-            SockRef::from(&socket).set_tos_v4(tos).unwrap();
-            socket.send_to(&buffer[..len], ends[usize::from(from.ip() == ends[0].ip())]).unwrap();
-        }
-    });
-    (a, b, Relay { stop, thread: Some(thread) })
+    (a, b, Relay::start(socket, ends, judge))
+}
+
+impl Relay {
+    /// Passes what `socket` gets from either of the devices at `ends` on to the other.
+    pub(crate) fn start(
+        socket: UdpSocket,
+        ends: [SocketAddr; 2],
+        mut judge: impl FnMut(&[u8]) -> Fate + Send + 'static,
+    ) -> Self {
+        socket.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
+        SockRef::from(&socket).set_recv_buffer_size(4 << 20).unwrap();
+        let stop = Arc::new(AtomicBool::new(false));
+        let stopped = Arc::clone(&stop);
+        let thread = thread::spawn(move || {
+            let mut buffer = [0; 8192];
+            while !stopped.load(Ordering::Relaxed) {
+                let Ok((len, from)) = socket.recv_from(&mut buffer) else { continue };
+                let tos = match judge(&buffer[..len]) {
+                    Fate::Pass => 0b10,
+                    Fate::Mark => 0b11,
+                    Fate::Lose => continue,
+                };
+                SockRef::from(&socket).set_tos_v4(tos).unwrap();
+                socket
+                    .send_to(&buffer[..len], ends[usize::from(from.ip() == ends[0].ip())])
+                    .unwrap();
+            }
+        });
+        Self { stop, thread: Some(thread) }
+    }
 }
 
 impl Drop for Relay {

@@ -1,7 +1,9 @@
 //! What the tests share.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::pin::Pin;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::task::{self, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -170,4 +172,9 @@ pub(crate) fn says(error: impl std::fmt::Display, words: &str) {
     let text = error.to_string();
     assert!(text.contains(words), "{text:?} lacks {words:?}");
     assert!(!text.contains(['\n', '{']), "{text:?} is not one sentence");
+}
+
+/// Polls `future` once, and says whether it has yet to end.
+pub(crate) fn is_pending(future: Pin<&mut impl Future>) -> bool {
+    future.poll(&mut task::Context::from_waker(Waker::noop())).is_pending()
 }

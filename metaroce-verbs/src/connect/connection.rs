@@ -61,6 +61,8 @@ impl Unconnected {
         let mut attr = QpInitAttr::new(&cq, &cq);
         attr.cap = options.cap;
         let qp = pd.create_qp(&attr)?;
+        [attr.unordered_send, attr.unordered_recv, attr.refuse_alone] =
+            [options.independent_requests; 3];
         let tags = options.tags.iter().map(|&tag| qp.create_tag(tag, &attr));
         Ok(Self { tags: tags.collect::<Result<_>>()?, qp })
     }

@@ -53,6 +53,8 @@ pub struct ConnectOptions {
     pub(super) cap: QpCap,
     pub(super) cq_depth: Option<usize>,
     pub(super) tags: BTreeSet<Tag>,
+    /// Whether the requests on those tags complete in any order, and fail alone.
+    pub(crate) independent_requests: bool,
     pub(super) access: Access,
     pub(super) max_mtu: Mtu,
     pub(super) wiring: Wiring,
@@ -71,6 +73,7 @@ impl Default for ConnectOptions {
             cap: QpCap::default(),
             cq_depth: None,
             tags: BTreeSet::new(),
+            independent_requests: false,
             access: Access::all(),
             max_mtu: Mtu::Mtu4096,
             wiring: Wiring::planes(),

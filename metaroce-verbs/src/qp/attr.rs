@@ -54,6 +54,8 @@ pub struct QpInitAttr<'a> {
     pub unordered_send: bool,
     /// Whether inbound messages may execute and complete out of order.
     pub unordered_recv: bool,
+    /// See [`TagAttr::refuse_alone`].
+    pub(crate) refuse_alone: bool,
 }
 
 impl<'a> QpInitAttr<'a> {
@@ -67,6 +69,7 @@ impl<'a> QpInitAttr<'a> {
             sq_sig_all: false,
             unordered_send: false,
             unordered_recv: false,
+            refuse_alone: false,
         }
     }
 
@@ -82,7 +85,7 @@ impl<'a> QpInitAttr<'a> {
         let mut attr = TagAttr::new(self.send_cq.id(), self.recv_cq.id());
         attr.srq = self.srq.map(Srq::id);
         (attr.max_send_wr, attr.max_recv_wr) = (self.cap.max_send_wr, self.cap.max_recv_wr);
-        attr.sq_sig_all = self.sq_sig_all;
+        (attr.sq_sig_all, attr.refuse_alone) = (self.sq_sig_all, self.refuse_alone);
         (attr.unordered_send, attr.unordered_recv) = (self.unordered_send, self.unordered_recv);
         Ok(attr)
     }

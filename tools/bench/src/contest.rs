@@ -40,7 +40,12 @@ pub(crate) struct Variant {
 impl Entry {
     /// What the transport is ranked by. libfabric's test reports no median.
     pub(crate) fn metric(&self) -> Metric {
-        match (self.transport, self.metric) {
+        self.nearest_to(self.metric)
+    }
+
+    /// What it has for `metric`. Rows that share it may show different ones.
+    pub(crate) fn nearest_to(&self, metric: Metric) -> Metric {
+        match (self.transport, metric) {
             (Transport::Libfabric, Metric::P50Us) => Metric::MeanUs,
             (_, metric) => metric,
         }

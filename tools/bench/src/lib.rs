@@ -2,6 +2,8 @@
 //! the test of allocations run. It allocates nothing itself, and panics if anything fails.
 #![forbid(unsafe_code)]
 
+pub mod store;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;

@@ -70,7 +70,7 @@ struct VariantReport<'a> {
 }
 
 impl<'a> Outcome<'a> {
-    fn new(entry: &'a Entry) -> Self {
+    fn new(entry: &'a Entry, metric: Metric) -> Self {
         let variants = entry.variants.iter().map(|variant| VariantReport {
             name: &variant.name,
             samples: &variant.samples,
@@ -78,7 +78,7 @@ impl<'a> Outcome<'a> {
         });
         Self {
             transport: entry.transport,
-            metric: entry.metric(),
+            metric: entry.nearest_to(metric),
             best: entry.best().map(|best| &*best.name),
             summary: entry.best().map(|best| Summary::all(&best.samples)).unwrap_or_default(),
             variants: variants.collect(),
@@ -92,10 +92,11 @@ impl<'a> RowReport<'a> {
             Some(Summary::of(&entry?.best()?.samples, metric)?.median)
         };
         let ours = contest.entry(Transport::Metaroce, row.work);
-        let (mut targets, mut results) = (Vec::new(), Vec::from_iter(ours.map(Outcome::new)));
+        let outcome = |entry| Outcome::new(entry, row.metric);
+        let (mut targets, mut results) = (Vec::new(), Vec::from_iter(ours.map(outcome)));
         for rival in &row.rivals {
             let theirs = contest.entry(rival.transport, rival.work);
-            results.extend(theirs.map(Outcome::new));
+            results.extend(theirs.map(outcome));
             let ratio =
                 median(ours, row.metric).zip(median(theirs, row.metric)).map(|(a, b)| a / b);
             let verdict = |bound| Verdict::new(row.metric, Some(rival.transport), bound, ratio);

@@ -1,7 +1,11 @@
 //! The comparisons, and what metaroce aims for in each.
 
+use metaroce_bench::store::CLIENTS;
+
 use crate::sample::Metric;
-use crate::work::Transport::{self, Gloo, Libfabric, Metaroce, Mpi, Tcp, TunedTcp, Ucx, Udp};
+use crate::work::Transport::{
+    self, Gloo, Libfabric, Metaroce, Mpi, Tcp, TunedTcp, Ucx, Udp, Verbs,
+};
 use crate::work::{KIB, MIB, Op, SMALL, Stream, Work};
 
 /// The least number of flows that a stream of large messages must be spread over.
@@ -60,6 +64,7 @@ impl Row {
     fn beside(mut self, transport: Transport, ratio: impl Into<Option<Bound>>) -> Self {
         let work = match self.work {
             Work::Stream(stream) => Work::Stream(Stream { op: Op::Write, ..stream }),
+            Work::AsyncStream(stream) => Work::Stream(stream),
             work => work,
         };
         self.rivals.push(Rival { transport, work, ratio: ratio.into() });
@@ -110,6 +115,13 @@ pub(crate) fn all() -> Vec<Row> {
             .beside(Udp, None)
             .beside(Gloo, AtLeast(1.3))
             .beside(Mpi, AtLeast(1.3)),
+        asynchronous("async-write", Op::Write),
+        asynchronous("async-send", Op::Send),
+        asynchronous("async-read", Op::Read),
+        store("store", "Store, 32 tasks on one connection", 1, Metric::MsgsPerS),
+        store("store-p99", "The same, p99 of a get", 1, Metric::P99Us),
+        store("store-clients", "Store, 32 connections", CLIENTS, Metric::MsgsPerS),
+        store("store-clients-p99", "The same, p99 of a get", CLIENTS, Metric::P99Us),
         busy("busy-qps-64k", "4,000 busy QPs, 64 KiB writes", 64 * KIB),
         busy("busy-qps-1m", "4,000 busy QPs, 1 MiB writes", MIB),
         idle("idle-qps", "40,000 idle QPs", false),
@@ -142,6 +154,16 @@ fn large(name: &'static str, op: Op) -> Row {
         .beside(Tcp, AtLeast(1.0))
         .beside(TunedTcp, AtLeast(1.0))
         .with(Metric::Flows, AtLeast(FLOWS))
+}
+
+fn asynchronous(name: &'static str, op: Op) -> Row {
+    let work = Work::AsyncStream(Stream { op, region: 8 * MIB, ..Stream::of(MIB) });
+    Row::new(name, format!("1 MiB async {}", verb(op)), work, Metric::Gbps)
+        .beside(Verbs, AtLeast(0.9))
+}
+
+fn store(name: &'static str, title: &str, connections: usize, metric: Metric) -> Row {
+    Row::new(name, title, Work::Store(connections), metric).beside(Tcp, None)
 }
 
 fn busy(name: &'static str, title: &str, size: usize) -> Row {

@@ -29,12 +29,14 @@ pub(crate) enum Transport {
     Mpi,
     /// Gloo over TCP
     Gloo,
+    /// The verbs API, beside the async layer
+    Verbs,
 }
 
 impl fmt::Display for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(
-            ["metaroce", "raw UDP", "TCP", "tuned TCP", "UCX", "libfabric", "MPI", "Gloo"]
+            ["metaroce", "raw UDP", "TCP", "tuned TCP", "UCX", "libfabric", "MPI", "Gloo", "verbs"]
                 [*self as usize],
         )
     }
@@ -47,6 +49,10 @@ pub(crate) enum Work {
     PingPong,
     /// Sums of this many bytes of `f32` between two ranks.
     AllReduce(usize),
+    /// A stream through the async layer, with all of its region under way.
+    AsyncStream(Stream),
+    /// The gets of a store, whose clients share this many connections. On TCP each has its own.
+    Store(usize),
 }
 
 /// Messages in one direction, as fast as they go.
@@ -85,6 +91,8 @@ impl fmt::Display for Work {
             Self::Stream(Stream { op, size, region, qps, idle_qps, .. }) => {
                 write!(f, "{op:?} {size} of {region} bytes, {qps} + {idle_qps} QPs")
             }
+            Self::AsyncStream(stream) => write!(f, "Async {}", Self::Stream(stream)),
+            Self::Store(connections) => write!(f, "Store, {connections} connections"),
             Self::PingPong => write!(f, "Ping-pong"),
             Self::AllReduce(bytes) => write!(f, "All-reduce {bytes} bytes"),
         }

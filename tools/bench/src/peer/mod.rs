@@ -69,7 +69,11 @@ impl Peers {
                     Side::Metaroce,
                 )]
             }
-            (Transport::Metaroce, _) => vec![own("1 QP", Side::Metaroce)],
+            (Transport::Metaroce, Work::AsyncStream(_) | Work::Store(_)) => {
+                vec![own("async", Side::Metaroce)]
+            }
+            (Transport::Tcp, Work::Store(_)) => vec![own("tokio", Side::TokioTcp)],
+            (Transport::Metaroce | Transport::Verbs, _) => vec![own("1 QP", Side::Metaroce)],
             (Transport::Udp, Work::PingPong) => vec![own("spinning", Side::Udp { gather: false })],
             (Transport::Udp, _) => vec![
                 own("staged", Side::Udp { gather: false }),

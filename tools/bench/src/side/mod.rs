@@ -2,6 +2,7 @@
 
 mod all_reduce;
 mod meter;
+mod net;
 mod partner;
 mod region;
 mod tcp;
@@ -33,6 +34,8 @@ pub(crate) enum Side {
         spin: bool,
         congestion: String,
     },
+    /// tokio's TCP, with the host's settings.
+    TokioTcp,
     Udp {
         /// Whether the kernel gathers a train, or it is put together in one buffer first.
         gather: bool,
@@ -67,6 +70,9 @@ pub(crate) fn serve(order: &str) -> Result<()> {
     let partner = &mut Partner::meet(leads, duration)?;
     let sample = match (side, work) {
         (Side::Metaroce, Work::Stream(stream)) => verbs::stream(partner, stream),
+        (Side::Metaroce, Work::AsyncStream(stream)) => net::stream(partner, stream),
+        (Side::Metaroce, Work::Store(connections)) => net::store(partner, false, connections),
+        (Side::TokioTcp, Work::Store(connections)) => net::store(partner, true, connections),
         (Side::Metaroce, Work::PingPong) => verbs::ping_pong(partner),
         (Side::Metaroce, Work::AllReduce(bytes)) => all_reduce::run(partner, bytes),
         (Side::Tcp { spin, congestion }, Work::Stream(stream)) => {

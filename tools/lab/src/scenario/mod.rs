@@ -8,6 +8,7 @@ mod drop_tail;
 mod outage;
 mod sharing;
 mod steady;
+mod store;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -59,6 +60,8 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario("long-loss", drop_tail::long_loss),
     scenario("ack-loss", drop_tail::ack_loss),
     scenario("jitter", drop_tail::jitter),
+    Scenario { needs_metaroce: false, ..scenario("store", store::through_a_cut) },
+    Scenario { needs_metaroce: false, ..scenario("small-read", store::small_beside_large) },
     Scenario { needs_metaroce: false, ..scenario("allreduce", allreduce::through_a_cut) },
     scenario("allreduce-speed", allreduce_speed::two_ranks),
 ];
