@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use metaroce::proto::{Counters, SendWr};
 use metaroce::wire::Mtu;
-use metaroce_tests::{Action, Cubic, End, Net, Setup, ms, us};
+use metaroce_tests::{Action, Cubic, End, Net, Sent, Setup, ms, us};
 
 use crate::load::sink;
 
@@ -334,4 +334,17 @@ fn a_small_first_message_does_not_slow_the_large_one_after_it() {
         link.net.wait(a).ok().unwrap();
         assert!(link.net.now() - began < ms(110), "{len} bytes took more than two round trips");
     }
+}
+
+#[test]
+fn after_a_timeout_packets_go_singly_so_that_they_fit_a_full_queue() {
+    let mut link = Link::new(100.0, 1000 * KB, ms(2));
+    link.send_from(1, 1);
+    link.run(ms(200));
+    link.net.filter(|_| Action::Drop);
+    link.net.record();
+    link.net.run_for(ms(500));
+    let timed_out = |sent: &&Sent| sent.data().is_some_and(|data| data.meth.timeout);
+    let trains = Vec::from_iter(link.net.log.iter().filter(timed_out).map(|sent| sent.train));
+    assert!(trains.len() > 4 && trains.is_sorted_by(|one, next| one < next), "{trains:?}");
 }

@@ -90,6 +90,9 @@ impl Network for UdpNetwork {
             self.bell.streaming.store(now < self.streaming_until, Ordering::Relaxed);
             return Intake::Nothing;
         }
+        // The thread may have been held up since `now`. An ack that came meanwhile would show a round
+        // trip shorter than the path's, and all later ones would pass for a queue.
+        let now = self.now();
         // Acks first: one that trails a reply must complete the request before the reply completes.
         for acks in [true, false] {
             for received in self.batch.iter() {

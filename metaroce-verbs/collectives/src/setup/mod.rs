@@ -33,7 +33,7 @@ pub const MAX_RANKS: usize = 4096;
 /// The most communicators from one [`Communicator::join_many`].
 pub const MAX_COMMUNICATORS: usize = 128;
 
-/// An address has room for 128 devices, and other programs may want some.
+/// An address has room for 128 devices of full size, and other programs may want some.
 const RANKS_PER_LOOPBACK_ADDRESS: usize = 32;
 
 impl Communicator {

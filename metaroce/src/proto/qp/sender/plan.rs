@@ -119,7 +119,9 @@ impl Planner<'_> {
         let uncounted =
             if self.timers.has_timed_out() { ours / cx.peer().pairs.len() as u32 } else { 0 };
         let least = u16::from(ours == 0 || self.timers.is_probing(flow));
-        cx.peer().pairs.window(pair).repair_quota(uncounted).max(least)
+        // A host's queue takes a train whole or not at all, and others may never leave room for one.
+        let most = if self.timers.has_timed_out_on(flow) { 1 } else { u16::MAX };
+        cx.peer().pairs.window(pair).repair_quota(uncounted).clamp(least, most)
     }
 
     /// Counts a retransmission. The window pays for a loss here, when it is repaired, so that a
