@@ -130,7 +130,7 @@ fn beside_cubic(mbps: f64, queue: usize, rtt: Duration, qps: usize) -> (bool, St
     link.add_rival(1500);
     link.send_from(1, qps);
     // Cubic's curve is in seconds, so a long queue takes its time at any rate.
-    let span = if queue > 200 * KB || rtt > ms(1) { ms(8000) } else { link.scaled(3.0) };
+    let span = if queue > 200 * KB || rtt > ms(1) { ms(8000) } else { link.scaled(8.0) };
     link.run(span / 3);
     let Rates(ours, theirs) = link.run(span);
     let (ours, theirs) = (ours.iter().sum::<f64>() / mbps, theirs[0] / mbps);

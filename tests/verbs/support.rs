@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{self, Waker};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -17,11 +17,10 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A loopback address that no other test uses, so that a closed port stays closed.
 pub(crate) fn own_address() -> IpAddr {
-    static NEXT: AtomicU8 = AtomicU8::new(1);
+    static NEXT: AtomicU32 = AtomicU32::new(1);
     let host = NEXT.fetch_add(1, Ordering::Relaxed);
-    assert_ne!(host, u8::MAX, "the tests have used up their addresses");
-    let [.., high, low] = std::process::id().to_be_bytes();
-    Ipv4Addr::new(127, high | 0x80, low, host).into()
+    assert!(host < 1023, "the tests have used up their addresses");
+    Ipv4Addr::from_bits(0x7f80_0000 | (std::process::id() % 8192) << 10 | host).into()
 }
 
 pub(crate) fn any_port(addr: IpAddr) -> SocketAddr {

@@ -95,7 +95,8 @@ async fn answer(client: Connection, values: Arc<Mutex<HashMap<u8, Mr>>>) -> Resu
         let place = values.lock().unwrap().get(&key).context("no value")?.remote();
         client.send(place.to_bytes().to_vec()).await?;
     }
-    Ok(())
+    // The process ends next, and no kernel would answer the client's close for it.
+    Ok(client.close().await?)
 }
 
 /// A request is the key and the length of a value, which is zero in a get.
