@@ -9,7 +9,7 @@ use metaroce_verbs::stats::QpStats;
 use parking_lot::Mutex;
 
 use crate::memory::{Lent, Operands};
-use crate::node::{CallId, Envelope, Group, Node, Task};
+use crate::node::{Envelope, Group, Node, Task, Underway};
 use crate::plan::Network;
 use crate::request::Arguments;
 use crate::schedule::{Algorithm, Collective, share};
@@ -41,7 +41,7 @@ enum Protocol {
 /// A call that was made.
 #[derive(Debug)]
 pub(crate) enum Started {
-    Running(Arc<Node>, CallId),
+    Running(Underway),
     Ended(Result<Envelope>),
 }
 
@@ -323,6 +323,9 @@ impl Communicator {
         let (task, complaint) = arguments.task(operands, (self.rank, self.size), self.timeout);
         if let Protocol::V1(_) = self.protocol {
             v1::check(&task.spec)?;
+            if !operands.are_whole() {
+                return Err(v1::lacks("buffers in parts"));
+            }
         }
         Ok((task, complaint))
     }
@@ -346,7 +349,7 @@ impl Communicator {
                 Started::Ended(own.lock().run(task, lent).map(|()| Envelope::default()))
             }
             Protocol::V2 { node, group, .. } => match node.start(group, task, lent) {
-                Ok(id) => Started::Running(Arc::clone(node), id),
+                Ok(call) => Started::Running(call),
                 Err(error) => Started::Ended(Err(error)),
             },
         }

@@ -3,12 +3,11 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use crate::communicator::Started;
-use crate::node::{CallId, Envelope, Node};
+use crate::node::{Envelope, Underway};
 use crate::{Communicator, Request, Result};
 
 /// A call that goes on while its caller does something else. Wait for it, or await it under any
@@ -45,11 +44,11 @@ impl Communicator {
     /// Makes a call, and returns its buffers when this rank has its result.
     pub fn run<B>(&self, request: Request<B>) -> Result<B> {
         /// Ends the call if a panic is about to free its buffers.
-        struct Guard<'a>(&'a Node, CallId);
+        struct Guard<'a>(&'a Underway);
 
         impl Drop for Guard<'_> {
             fn drop(&mut self) {
-                self.0.abort(self.1);
+                self.0.abort();
             }
         }
 
@@ -59,9 +58,9 @@ impl Communicator {
         // SAFETY: `buffers` is not touched until the call has ended, which drops the loan.
         let envelope = match self.begin(task, unsafe { operands.lend() }) {
             Started::Ended(outcome) => outcome,
-            Started::Running(node, id) => {
-                let guard = Guard(&node, id);
-                let outcome = node.finish(id);
+            Started::Running(call) => {
+                let guard = Guard(&call);
+                let outcome = call.finish();
                 std::mem::forget(guard);
                 outcome
             }
@@ -74,6 +73,14 @@ impl Communicator {
     ///
     /// All ranks begin their collectives in the same order, but these may end in any.
     pub fn start<B: Send + 'static>(&self, request: Request<B>) -> Handle<B> {
+        self.run_for(request, Duration::ZERO)
+    }
+
+    /// Like [`start`](Self::start), but returns only when the call has ended or `limit` has passed.
+    ///
+    /// For a caller that will block but must look up now and then, this saves waking the
+    /// library's thread.
+    pub fn run_for<B: Send + 'static>(&self, request: Request<B>, limit: Duration) -> Handle<B> {
         let Request { buffers, operands, deliver, arguments } = request;
         // If the call panics half made, a leak is safe where a drop is not.
         let mut buffers = std::mem::ManuallyDrop::new(vec![buffers]);
@@ -89,29 +96,29 @@ impl Communicator {
             deliver,
             call: Some(call),
         };
-        handle.running().into_iter().for_each(|(node, _)| node.hand_over());
+        handle.wait_timeout(limit);
         handle
     }
 }
 
 impl<B: Send + 'static> Handle<B> {
-    fn running(&self) -> Option<(&Arc<Node>, CallId)> {
+    fn running(&self) -> Option<&Underway> {
         match &self.call {
-            Some(Started::Running(node, id)) => Some((node, *id)),
+            Some(Started::Running(call)) => Some(call),
             _ => None,
         }
     }
 
     /// Blocks until this rank has its result.
     pub fn wait(mut self) -> Result<B> {
-        let outcome = self.running().map(|(node, id)| node.finish(id));
+        let outcome = self.running().map(Underway::finish);
         self.conclude(outcome)
     }
 
     /// Blocks until the call has ended, for `limit` at most, and says whether it has. If not, the
     /// call goes on.
     pub fn wait_timeout(&self, limit: Duration) -> bool {
-        self.running().is_none_or(|(node, id)| node.ends_within(id, limit))
+        self.running().is_none_or(|call| call.ends_within(limit))
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
@@ -123,7 +130,7 @@ impl<B: Send + 'static> Handle<B> {
     /// [`Cause::Aborted`](crate::Cause::Aborted) on every rank that has not finished it, and so do
     /// the communicator's later calls. A receive that has no message yet fails alone.
     pub fn abort(&self) {
-        self.running().into_iter().for_each(|(node, id)| node.abort(id));
+        self.running().into_iter().for_each(Underway::abort);
     }
 
     /// `outcome` is that of a call that was running.
@@ -145,7 +152,7 @@ impl<B: Send + 'static> Future for Handle<B> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<B>> {
         let outcome = match self.running() {
-            Some((node, id)) => Some(std::task::ready!(node.poll(id, context.waker()))),
+            Some(call) => Some(std::task::ready!(call.poll(context.waker()))),
             None => None,
         };
         Poll::Ready(self.conclude(outcome))
@@ -154,8 +161,8 @@ impl<B: Send + 'static> Future for Handle<B> {
 
 impl<B: Send + 'static> Drop for Handle<B> {
     fn drop(&mut self) {
-        if let Some(Started::Running(node, id)) = self.call.take() {
-            node.forget(id, Box::new(std::mem::take(&mut self.buffers)));
+        if let Some(Started::Running(call)) = self.call.take() {
+            call.forget(Box::new(std::mem::take(&mut self.buffers)));
         }
     }
 }

@@ -36,6 +36,7 @@ mod handle;
 mod kernels;
 mod memory;
 mod node;
+mod parts;
 #[doc(hidden)]
 pub mod plan;
 mod request;
@@ -51,6 +52,7 @@ pub use self::element::{DataType, Element, Op};
 pub use self::error::{Cause, Error, Fault, Result};
 pub use self::handle::Handle;
 pub use self::node::MAX_CALLS;
+pub use self::parts::{Parts, Readable, Writable};
 pub use self::request::{Received, Request};
 pub use self::setup::{Launch, MAX_COMMUNICATORS, MAX_RANKS, Options, Store};
 

@@ -3,17 +3,17 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::memory::Operands;
+use crate::memory::{Extents, Operands};
 use crate::node::{Envelope, Task};
 use crate::plan::{Counts, Spec};
 use crate::schedule::{Collective, share};
-use crate::{Call, DataType, Element, Op};
+use crate::{Call, DataType, Element, Op, Readable, Writable};
 
 /// A call with its buffers `B`, which come back with the result.
 ///
 /// [`Communicator::run`](crate::Communicator::run) blocks, and takes slices.
 /// [`Communicator::start`](crate::Communicator::start) does not, and so takes buffers that own
-/// their elements, such as a `Vec`.
+/// their elements, such as a `Vec`. Any buffer may be in [`Parts`](crate::Parts).
 ///
 /// ```
 /// # use metaroce_collectives::*;
@@ -82,10 +82,11 @@ impl<B> Request<B> {
 
     fn in_place<T: Element>(collective: Collective, data: B) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
-        let mut request =
-            Self::new::<T>(collective, data, |data| Operands::new(&[], data.as_mut()));
+        let mut request = Self::new::<T>(collective, data, |data| {
+            Operands::new(Extents::none(), data.to_write())
+        });
         request.arguments.in_place = true;
         request
     }
@@ -98,7 +99,7 @@ impl<B> Request<B> {
     /// Replaces `data` with the reduction of all ranks' `data`. All get the same bits.
     pub fn all_reduce<T: Element>(data: B, op: Op) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
         Self::in_place(Collective::AllReduce, data).reducing(op)
     }
@@ -106,7 +107,7 @@ impl<B> Request<B> {
     /// Replaces `data` of rank `root` with the reduction of all ranks' `data`. The others keep theirs.
     pub fn reduce<T: Element>(data: B, op: Op, root: usize) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
         Self::in_place(Collective::Reduce { root }, data).reducing(op)
     }
@@ -114,7 +115,7 @@ impl<B> Request<B> {
     /// Replaces `data` with that of rank `root`.
     pub fn broadcast<T: Element>(data: B, root: usize) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
         Self::in_place(Collective::Broadcast { root }, data)
     }
@@ -123,7 +124,7 @@ impl<B> Request<B> {
     /// of `data` is used for partial results.
     pub fn reduce_scatter_in_place<T: Element>(data: B, op: Op) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
         Self::in_place(Collective::ReduceScatter, data).reducing(op)
     }
@@ -131,7 +132,7 @@ impl<B> Request<B> {
     /// Replaces each other rank's share of `data` with what that rank has there.
     pub fn all_gather_in_place<T: Element>(data: B) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
         Self::in_place(Collective::AllGather, data)
     }
@@ -139,7 +140,7 @@ impl<B> Request<B> {
     /// Swaps block `j` of `data` with this rank's block on rank `j`.
     pub fn all_to_all_in_place<T: Element>(data: B) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
         Self::in_place(Collective::AllToAll, data)
     }
@@ -150,10 +151,10 @@ impl<B> Request<B> {
     /// Any other send ends only when it has been received.
     pub fn send<T: Element>(data: B, to: usize, tag: u64) -> Self
     where
-        B: AsRef<[T]>,
+        B: Readable<T>,
     {
         let mut request = Self::new::<T>(Collective::Send { tag }, data, |data| {
-            Operands::new(data.as_ref(), &mut [])
+            Operands::new(B::to_read(data), Extents::none())
         });
         request.arguments.peer = Some(to);
         request
@@ -187,19 +188,19 @@ impl<B> Request<B> {
 impl<I, O> Request<(I, O)> {
     fn between<T: Element>(collective: Collective, input: I, output: O) -> Self
     where
-        I: AsRef<[T]>,
-        O: AsMut<[T]>,
+        I: Readable<T>,
+        O: Writable<T>,
     {
         Self::new::<T>(collective, (input, output), |(input, output)| {
-            Operands::new(I::as_ref(input), output.as_mut())
+            Operands::new(I::to_read(input), output.to_write())
         })
     }
 
     /// Fills `output` with this rank's share of the reduction of all inputs.
     pub fn reduce_scatter<T: Element>(input: I, output: O, op: Op) -> Self
     where
-        I: AsRef<[T]>,
-        O: AsMut<[T]>,
+        I: Readable<T>,
+        O: Writable<T>,
     {
         Self::between(Collective::ReduceScatter, input, output).reducing(op)
     }
@@ -207,8 +208,8 @@ impl<I, O> Request<(I, O)> {
     /// Fills `output` with all inputs in rank order. `input` is this rank's share of it.
     pub fn all_gather<T: Element>(input: I, output: O) -> Self
     where
-        I: AsRef<[T]>,
-        O: AsMut<[T]>,
+        I: Readable<T>,
+        O: Writable<T>,
     {
         Self::between(Collective::AllGather, input, output)
     }
@@ -216,8 +217,8 @@ impl<I, O> Request<(I, O)> {
     /// Sends block `j` of `input` to rank `j`, and fills block `j` of `output` from rank `j`.
     pub fn all_to_all<T: Element>(input: I, output: O) -> Self
     where
-        I: AsRef<[T]>,
-        O: AsMut<[T]>,
+        I: Readable<T>,
+        O: Writable<T>,
     {
         Self::between(Collective::AllToAll, input, output)
     }
@@ -226,8 +227,8 @@ impl<I, O> Request<(I, O)> {
     /// length. The `output` of the other ranks is not used, and may be empty.
     pub fn gather<T: Element>(input: I, output: O, root: usize) -> Self
     where
-        I: AsRef<[T]>,
-        O: AsMut<[T]>,
+        I: Readable<T>,
+        O: Writable<T>,
     {
         Self::between(Collective::Gather { root }, input, output)
     }
@@ -236,8 +237,8 @@ impl<I, O> Request<(I, O)> {
     /// shares have one length. The `input` of the other ranks is not used, and may be empty.
     pub fn scatter<T: Element>(input: I, output: O, root: usize) -> Self
     where
-        I: AsRef<[T]>,
-        O: AsMut<[T]>,
+        I: Readable<T>,
+        O: Writable<T>,
     {
         Self::between(Collective::Scatter { root }, input, output)
     }
@@ -248,11 +249,11 @@ impl<B> Request<Received<B>> {
     /// must have the buffer's type, and may be shorter.
     pub fn receive<T: Element>(buffer: B, from: Option<usize>, tag: u64) -> Self
     where
-        B: AsMut<[T]>,
+        B: Writable<T>,
     {
         let empty = Received { buffer, source: 0, len: 0 };
         let mut request = Self::new::<T>(Collective::Receive { tag }, empty, |it| {
-            Operands::new(&[], it.buffer.as_mut())
+            Operands::new(Extents::none(), it.buffer.to_write())
         });
         request.deliver = |it, Envelope { source, len }| (it.source, it.len) = (source, len);
         request.arguments.peer = from;
@@ -263,7 +264,9 @@ impl<B> Request<Received<B>> {
 impl Request<()> {
     /// Ends once all ranks have made it.
     pub fn barrier() -> Self {
-        Self::new::<i32>(Collective::Barrier, (), |()| Operands::new::<i32>(&[], &mut []))
+        Self::new::<i32>(Collective::Barrier, (), |()| {
+            Operands::new(Extents::none(), Extents::none())
+        })
     }
 }
 

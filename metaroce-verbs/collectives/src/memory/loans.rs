@@ -5,6 +5,7 @@
 //! for a call that has ended is dropped, and does its queue pair no harm.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use metaroce_verbs::{Access, Key, Memory, Mr, Pd, RemoteAddr, Sge};
@@ -73,11 +74,12 @@ impl Loan {
         plan.bytes(to) == 0 || self.slots[step].filled == to.len
     }
 
-    fn source(&self, step: usize) -> Option<&[u8]> {
+    /// What `step` sends, while the device may read it.
+    fn source(&self, step: usize) -> Option<Span> {
         let Action::Send { from, .. } = self.workspace.plan.steps.get(step)?.action else {
             return None;
         };
-        self.slots[step].sending.then(|| self.workspace.read(from).1)
+        self.slots[step].sending.then_some(from)
     }
 }
 
@@ -102,6 +104,16 @@ impl Table {
         Some((first, loan, step))
     }
 
+    /// These `bytes` of the message that is being sent with `ticket`, in runs.
+    fn outgoing(
+        &mut self,
+        ticket: Ticket,
+        bytes: Range<usize>,
+    ) -> Option<impl Iterator<Item = &[u8]>> {
+        let (_, loan, step) = self.find(ticket)?;
+        loan.workspace.read(loan.source(step)?, bytes)
+    }
+
     fn loan(&mut self, first: Ticket) -> &mut Loan {
         self.loans.get_mut(&first).expect("a call that runs has a loan")
     }
@@ -123,23 +135,22 @@ impl Memory for Region {
         address(Ticket::MAX)
     }
 
-    fn read(&self, address: usize, out: &mut [u8]) {
+    fn read(&self, address: usize, mut out: &mut [u8]) {
         let (mut table, (ticket, offset)) = (self.0.lock(), ticket_and_offset(address));
-        let table = &mut *table;
-        let message = match table.orphans.contains_key(&ticket) {
-            true => table.orphans.get(&ticket).map(Vec::as_slice),
-            false => table.find(ticket).and_then(|(_, loan, step)| loan.source(step)),
-        };
-        match message.and_then(|message| message.get(offset..offset + out.len())) {
-            Some(bytes) => out.copy_from_slice(bytes),
-            None => out.fill(0),
+        let bytes = offset..offset + out.len();
+        if let Some(copy) = table.orphans.get(&ticket).and_then(|copy| copy.get(bytes.clone())) {
+            return out.copy_from_slice(copy);
         }
+        for run in table.outgoing(ticket, bytes).into_iter().flatten() {
+            out.split_off_mut(..run.len()).expect("the runs fill it").copy_from_slice(run);
+        }
+        out.fill(0);
     }
 
     fn slice(&self, address: usize, len: usize) -> Option<&[u8]> {
         let (mut table, (ticket, offset)) = (self.0.lock(), ticket_and_offset(address));
-        let (_, loan, step) = table.find(ticket)?;
-        let bytes: *const [u8] = loan.source(step)?.get(offset..offset + len)?;
+        let first = table.outgoing(ticket, offset..offset + len)?.next();
+        let bytes: *const [u8] = first.filter(|run| run.len() == len)?;
         // SAFETY: no step writes to a message while it is being sent, and `Loans::end` outwaits
         // this borrow of `self` before it gives the memory back.
         Some(unsafe { &*bytes })
@@ -207,7 +218,11 @@ impl Loans {
         let mut table = self.table.lock();
         let Some(loan) = table.loans.remove(&call) else { return };
         if loan.has_sent {
-            let unsent = |step| Some((call + step as Ticket, loan.source(step)?.to_vec()));
+            let unsent = |step| {
+                let mut copy = Vec::new();
+                loan.workspace.append(loan.source(step)?, &mut copy);
+                Some((call + step as Ticket, copy))
+            };
             table.orphans.extend((0..loan.slots.len()).filter_map(unsent));
             drop(table);
             // Nobody has ticket zero. But to write at all, the device must let go of every slice.
@@ -226,7 +241,7 @@ impl Loans {
 
     /// Appends the message that `step` sends from `span`.
     pub(crate) fn copy_out(&self, call: Ticket, span: Span, message: &mut Vec<u8>) {
-        message.extend_from_slice(self.table.lock().loan(call).workspace.read(span).1);
+        self.table.lock().loan(call).workspace.append(span, message);
     }
 
     /// The message of `step` for the device to send, until [`on_sent`](Self::on_sent).

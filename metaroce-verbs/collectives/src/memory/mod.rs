@@ -9,8 +9,10 @@
 //!   steps write to a range only after its sends have completed.
 #![allow(unsafe_code)]
 
+mod extents;
 mod loans;
 mod workspace;
 
+pub(crate) use self::extents::Extents;
 pub(crate) use self::loans::{Loans, Ticket};
 pub(crate) use self::workspace::{Lent, Operands};

@@ -124,11 +124,6 @@ impl Driver {
         }
     }
 
-    /// The caller has started something that it will not wait for now.
-    pub(super) fn hand_over(&self) {
-        self.state.lock().hand_over();
-    }
-
     /// The background thread.
     pub(super) fn stand_by(&self) {
         self.state.lock().background = Some(thread::current());

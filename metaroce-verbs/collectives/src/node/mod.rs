@@ -3,6 +3,7 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `driver` | the lock, the clock and the background thread |
+//! | `underway` | a call, as its caller holds it |
 //! | `dispatch` | which call an event is for |
 //! | `running`, `roll_call` | one call, and whom it blames |
 //! | `mailbox` | messages that came early, and receives that wait for a send |
@@ -19,11 +20,10 @@ mod message;
 mod outcomes;
 mod roll_call;
 mod running;
+mod underway;
 
-use std::any::Any;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -37,8 +37,8 @@ use self::driver::Driver;
 pub(crate) use self::groups::Group;
 use self::links::Links;
 pub(crate) use self::message::digest;
-use self::outcomes::Heir;
 use self::running::Io;
+pub(crate) use self::underway::Underway;
 use crate::memory::{Lent, Loans};
 use crate::plan::{Layout, Network, Spec};
 use crate::schedule::{Algorithm, Tuning};
@@ -52,7 +52,7 @@ pub const MAX_CALLS: usize = 16_384;
 const FAREWELL: [Duration; 2] = [Duration::from_secs(2), Duration::from_millis(200)];
 
 /// Names a call on its own rank.
-pub(crate) type CallId = u64;
+type CallId = u64;
 
 /// A call whose arguments fit each other.
 #[derive(Debug)]
@@ -145,51 +145,11 @@ impl Node {
         self.driver.with(|dispatch| dispatch.accuse(group, None, fault));
     }
 
-    /// `lent` is dropped before the call has an outcome. The caller must wait for that, or else
-    /// [`hand_over`](Self::hand_over).
-    pub(crate) fn start(&self, group: &Arc<Group>, task: Task, lent: Lent) -> Result<CallId> {
-        self.driver.with(|dispatch| dispatch.start(group, task, lent))
-    }
-
-    pub(crate) fn hand_over(&self) {
-        self.driver.hand_over();
-    }
-
-    /// Waits for the call, and takes its outcome.
-    pub(crate) fn finish(&self, id: CallId) -> Result<Envelope> {
-        self.driver.wait(None, |dispatch| dispatch.outcomes.take(id)).expect("it has no limit")
-    }
-
-    /// Says whether the call ends within `limit`.
-    pub(crate) fn ends_within(&self, id: CallId, limit: Duration) -> bool {
-        self.driver.wait(Some(limit), |dispatch| dispatch.outcomes.has(id).then_some(())).is_some()
-    }
-
-    /// Takes the outcome of the call if it has one.
-    pub(crate) fn poll(&self, id: CallId, waker: &Waker) -> Poll<Result<Envelope>> {
-        let mut heir = Some(Heir::Task(waker.clone()));
-        self.driver.with(|Dispatch { outcomes, .. }| {
-            outcomes.take(id).map(Poll::Ready).unwrap_or_else(|| {
-                heir = heir.take().and_then(|heir| outcomes.bequeath(id, heir));
-                Poll::Pending
-            })
-        })
-    }
-
-    /// The call has an outcome when this returns.
-    pub(crate) fn abort(&self, id: CallId) {
-        self.driver.with(|dispatch| dispatch.abort(id));
-    }
-
-    /// Nobody will ask for the outcome. `buffers` are kept for as long as the call needs them.
-    pub(crate) fn forget(&self, id: CallId, buffers: Box<dyn Any + Send>) {
-        let _unneeded = self.driver.with(|dispatch| {
-            dispatch.withdraw(id);
-            match dispatch.outcomes.take(id) {
-                Some(_) => Some(Heir::Buffers(buffers)),
-                None => dispatch.outcomes.bequeath(id, Heir::Buffers(buffers)),
-            }
-        });
+    /// `lent` is dropped before the call has an outcome. The caller must wait for that, if only
+    /// for no time.
+    pub(crate) fn start(&self, group: &Arc<Group>, task: Task, lent: Lent) -> Result<Underway> {
+        let id = self.driver.with(|dispatch| dispatch.start(group, task, lent))?;
+        Ok(Underway { driver: Arc::clone(&self.driver), id })
     }
 
     pub(crate) fn algorithm(&self, group: &Group) -> Algorithm {
@@ -222,7 +182,7 @@ impl Drop for Node {
             self.driver.wait(Some(limit + trips), is_flushed);
         }
         self.driver.close();
-        // A task that the background thread wakes may own the last handle.
+        // A task that the background thread wakes may own the last communicator.
         let others = |thread: &JoinHandle<()>| thread.thread().id() != thread::current().id();
         let _ = self.background.take().filter(others).map(JoinHandle::join);
     }

@@ -52,7 +52,8 @@ impl Communicator {
 
     /// Like [`join`](Self::join), as `rank` of `size`, with no port but the device's own.
     ///
-    /// With no planes in `options`, it takes the address that leads to `MASTER_ADDR`, or loopback.
+    /// With no planes in `options`, it takes the address that leads to the store's
+    /// [host](Store::host), or else to that of another rank, or loopback.
     ///
     /// ```
     /// # use std::collections::HashMap;
@@ -87,9 +88,9 @@ impl Communicator {
         options: &Options,
     ) -> Result<Self> {
         let terms = terms(rank, size, 1, options)?;
-        let board = Board::new(store, rank, size, options.setup_timeout);
+        let mut board = Board::new(store, rank, size, options.setup_timeout);
         let (address, share) = (board.meet(terms)?, |card| board.share("cards", card));
-        Ok(assemble((rank, address), terms, options, options.setup_timeout, share)?.remove(0))
+        Ok(assemble((rank, address), terms, options, board.timeout, share)?.remove(0))
     }
 
     /// A whole job within this process: the communicator of each rank, to give to a thread each.

@@ -28,16 +28,27 @@ pub trait Store {
 
     /// The value of `key`, if it has one. It does not wait for one.
     fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>>;
+
+    /// The name or address of a host that all ranks reach, such as the store's own. A rank with no
+    /// planes takes the address that leads there. Without one, that host is `MASTER_ADDR`.
+    fn host(&self) -> Option<String> {
+        None
+    }
 }
 
 /// Holds the random name of the job's latest attempt, under which all other keys are.
 const ATTEMPT: &str = "metaroce/2/attempt";
+/// The most time for the rest of the set-up once all ranks are there, however long they may take
+/// to come: a rank that is silent after that has died, or is behind a firewall.
+const ONCE_MET: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 struct Arrival {
     terms: Terms,
-    /// Its address on the way to `MASTER_ADDR`, or else loopback.
-    address: IpAddr,
+    /// Its address on the way to the [host](Store::host) that all reach, if it knows one.
+    address: Option<IpAddr>,
+    /// The name of its own host.
+    hostname: String,
 }
 
 /// What rank 0 has gathered, with the nonces of the ranks that it heard.
@@ -47,7 +58,8 @@ pub(super) struct Board<'a> {
     store: &'a dyn Store,
     rank: usize,
     size: usize,
-    timeout: Duration,
+    /// For a round. Ranks may finish one this far apart.
+    pub timeout: Duration,
     /// Tells a table that was made for us from that of an earlier attempt.
     nonce: u64,
 }
@@ -58,26 +70,24 @@ impl<'a> Board<'a> {
     }
 
     /// Waits for all ranks, and gives our address as the others can reach it.
-    pub(super) fn meet(&self, terms: Terms) -> Result<IpAddr, Fault> {
+    pub(super) fn meet(&mut self, terms: Terms) -> Result<IpAddr, Fault> {
         if self.rank == 0 {
             self.set(ATTEMPT, &self.nonce)?;
         }
-        let master =
-            super::variable("MASTER_ADDR").and_then(|host| (bare(&host), 0).to_socket_addrs().ok());
-        let routes = master.into_iter().flatten().filter_map(|master| route_to(master.ip()).ok());
-        let address = routes.min_by_key(IpAddr::is_ipv6).unwrap_or(Ipv4Addr::LOCALHOST.into());
-        let arrivals = self.share("arrivals", Ok(Arrival { terms, address }))?;
+        let master = self.store.host().or_else(|| super::variable("MASTER_ADDR"));
+        let address = master.and_then(|host| route_to_host(&host));
+        let hostname = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+        let own = Arrival { terms, address, hostname: hostname.trim().to_owned() };
+        let arrivals = self.share("arrivals", Ok(own))?;
+        self.timeout = self.timeout.min(ONCE_MET);
         for (rank, arrival) in arrivals.iter().enumerate() {
             arrival
                 .terms
                 .difference(arrivals[0].terms)
                 .map_or(Ok(()), |why| Err(setup_fault(rank, why)))?;
         }
-        // The master's own host may know it by a loopback address, which is of no use to others.
-        let remote = arrivals.iter().map(|arrival| arrival.address).find(|it| !it.is_loopback());
-        let outward =
-            remote.filter(|_| address.is_loopback()).and_then(|remote| route_to(remote).ok());
-        Ok(outward.unwrap_or(address))
+        let lost = || setup_fault(0, "it sent the arrivals of another number of ranks");
+        Ok(own_address(arrivals.get(self.rank).ok_or_else(lost)?, &arrivals))
     }
 
     /// Gives every rank the values of all. If any has a fault instead, all get it.
@@ -154,4 +164,33 @@ impl<'a> Board<'a> {
     fn failure(&self, key: &str, error: impl std::fmt::Display) -> Fault {
         setup_fault(self.rank, format!("its store failed at the key {key}: {error}"))
     }
+}
+
+fn route_to_host(host: &str) -> Option<IpAddr> {
+    let addresses = (bare(host), 0).to_socket_addrs().ok()?;
+    addresses.filter_map(|it| route_to(it.ip()).ok()).min_by_key(IpAddr::is_ipv6)
+}
+
+/// Loopback, unless that is known to be of no use to another rank.
+fn own_address(own: &Arrival, all: &[Arrival]) -> IpAddr {
+    let is_outward = |address: &IpAddr| !address.is_loopback();
+    // The master's own host may know it by a loopback address.
+    let towards_address =
+        || route_to(all.iter().filter_map(|it| it.address).find(is_outward)?).ok();
+    // A shared folder is on no host that the ranks know, which leaves their own names.
+    let towards_name =
+        || route_to_host(&all.iter().find(|it| it.hostname != own.hostname)?.hostname);
+    (own.address.filter(is_outward).or_else(towards_address).or(own.address).or_else(towards_name))
+        .unwrap_or(Ipv4Addr::LOCALHOST.into())
+}
+
+#[test]
+fn with_no_common_host_a_rank_takes_the_address_that_leads_to_another_rank() {
+    let terms = Terms { size: 2, communicators: 1, tuning: Default::default() };
+    let address = |hostnames: [&str; 2]| {
+        let all = hostnames.map(|name| Arrival { terms, address: None, hostname: name.into() });
+        own_address(&all[0], &all).to_string()
+    };
+    assert_eq!(address(["::1", "::1"]), "127.0.0.1");
+    assert_eq!(address(["here", "::1"]), "::1");
 }

@@ -108,7 +108,7 @@ impl Rank {
             self.plan = (shape, Schedule::new(shape, self.rank, self.links.ranks(), self.tuning));
             self.links.prepare(&self.plan.1);
         }
-        let (input, output) = lent.slices();
+        let (input, output) = lent.slices().expect("buffers in parts were refused");
         let operands = Operands { data_type, input: (!spec.in_place).then_some(input), output };
         Execution::new(&mut self.links, self.rank, self.calls, spec.call, timeout)
             .run(&self.plan.1.steps, operands)

@@ -1,6 +1,8 @@
 //! Calls that go on while their callers do something else.
 
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Barrier, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
@@ -8,6 +10,7 @@ use std::time::Duration;
 
 use metaroce_collectives::{Cause, Communicator, Error, Op, Options, Request};
 
+use crate::relay::relayed_job;
 use crate::{assert_blames, job};
 
 const LONG: usize = 1 << 20;
@@ -189,5 +192,38 @@ fn checking_a_bad_request_leaves_the_communicator_usable() {
         }
         communicator.check(&mut gather()).unwrap();
         communicator.barrier().unwrap();
+    });
+}
+
+#[test]
+fn run_for_returns_a_call_that_has_ended_or_else_one_that_goes_on() {
+    let has_returned = Barrier::new(2);
+    job(2, &Options::default(), |communicator| {
+        let run_for = |limit| communicator.run_for(Request::all_reduce([1], Op::Sum), limit);
+        assert!(run_for(Duration::MAX).is_finished());
+        let early = (communicator.rank() == 0).then(|| run_for(Duration::from_millis(5)));
+        assert!(!early.as_ref().is_some_and(|handle| handle.is_finished()));
+        has_returned.wait();
+        assert_eq!(early.unwrap_or_else(|| run_for(Duration::MAX)).wait().unwrap(), [2]);
+    });
+}
+
+#[test]
+fn a_handle_that_is_kept_does_not_put_off_the_last_message_of_its_rank() {
+    let (is_cut, has_left) = (AtomicBool::new(false), AtomicBool::new(false));
+    // After the link is made, the first large packet is lost, and all once rank 0 has gone.
+    let passes = |[from, _]: [u8; 2], len| {
+        from != 0 || !(has_left.load(SeqCst) || len > 800 && is_cut.swap(false, SeqCst))
+    };
+    relayed_job(&[0, 1], &Options::default(), passes, |communicator| {
+        if communicator.rank() == 1 {
+            assert_eq!(communicator.receive(&mut [0_u8; 900], Some(0), 1).unwrap().len, 900);
+            return;
+        }
+        let _kept = communicator.start(Request::receive([0_u8], None, 2));
+        is_cut.store(true, SeqCst);
+        communicator.send(&[7_u8; 900], 1, 1).unwrap();
+        drop(communicator);
+        has_left.store(true, SeqCst);
     });
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use metaroce_collectives::schedule::share;
-use metaroce_collectives::{Communicator, DataType, Element, Op, Options, Request, bf16, f16};
+use metaroce_collectives::{
+    Communicator, DataType, Element, Op, Options, Parts, Request, bf16, f16,
+};
 use proptest::prelude::*;
 
 use crate::relay::relayed_job;
@@ -77,6 +79,16 @@ fn start<T: Value>(group: &Communicator, seed: u64) -> Pending {
         let mut rng = Rng::with_seed(seed ^ (rank as u64 + 1));
         (0..len).map(|_| T::of(rng.i64(-3..=3))).collect()
     };
+    // Each rank cuts its buffers in its own way.
+    let mut knife = Rng::with_seed(seed ^ rank as u64);
+    let mut cut = |whole: &[T]| {
+        let cuts = [0, 0, 1, 5][knife.usize(..4)];
+        let mut ends = Vec::from_iter((0..cuts).map(|_| knife.usize(..=whole.len())));
+        ends.extend([0, whole.len()]);
+        ends.sort_unstable();
+        Parts::new(Vec::from_iter(ends.windows(2).map(|ends| whole[ends[0]..ends[1]].to_vec())))
+    };
+    let join = |parts: Parts<Vec<T>>| parts.into_inner().concat();
     let blank = |len| vec![T::of(1); len];
     let ops = match T::TYPE {
         DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64 => 0..5,
@@ -94,7 +106,7 @@ fn start<T: Value>(group: &Communicator, seed: u64) -> Pending {
     let inputs: Vec<_> = (0..size).map(|rank| input(rank, len)).collect();
     let sums: Vec<_> = (0..len).map(|at| reduced(op, inputs.iter().map(|it| it[at]))).collect();
     let gathered: Vec<_> = (0..size).flat_map(|rank| input(rank, counts[rank])).collect();
-    let mine = inputs[rank].clone();
+    let mine = cut(&inputs[rank]);
 
     let what = format!("call {kind} ({op}) of {counts:?} {}, root {root}, on rank {rank}", T::TYPE);
     macro_rules! expect {
@@ -113,46 +125,50 @@ fn start<T: Value>(group: &Communicator, seed: u64) -> Pending {
         };
     }
     match kind {
-        0 => expect!(Request::all_reduce(mine, op), |data| data, sums),
+        0 => expect!(Request::all_reduce(mine, op), |data| join(data), sums),
         1 => expect!(
             Request::reduce(mine, op, root),
-            |data| data,
+            |data| join(data),
             if rank == root { &sums } else { &inputs[rank] }
         ),
-        2 => expect!(Request::broadcast(mine, root), |data| data, inputs[root]),
+        2 => expect!(Request::broadcast(mine, root), |data| join(data), inputs[root]),
         3 => expect!(
-            shared!(Request::reduce_scatter(mine, blank(own.len()), op)),
-            |(_, out)| out,
+            shared!(Request::reduce_scatter(mine, cut(&blank(own.len())), op)),
+            |(_, out)| join(out),
             sums[own.clone()]
         ),
         4 => expect!(
             shared!(Request::reduce_scatter_in_place(mine, op)),
-            |data| data[own],
+            |data| join(data)[own],
             sums[own.clone()]
         ),
         5 => expect!(
-            shared!(Request::all_gather(input(rank, own.len()), blank(len))),
-            |(_, out)| out,
+            shared!(Request::all_gather(cut(&input(rank, own.len())), cut(&blank(len)))),
+            |(_, out)| join(out),
             gathered
         ),
         6 => {
             let mut data = blank(len);
             data[own.clone()].copy_from_slice(&gathered[own]);
-            expect!(shared!(Request::all_gather_in_place(data)), |data| data, gathered)
+            expect!(shared!(Request::all_gather_in_place(cut(&data))), |data| join(data), gathered)
         }
         7 => {
             let due = if rank == root { &gathered[..] } else { &[] };
             expect!(
-                shared!(Request::gather(input(rank, own.len()), blank(due.len()), root)),
-                |(_, out)| out,
+                shared!(Request::gather(
+                    cut(&input(rank, own.len())),
+                    cut(&blank(due.len())),
+                    root
+                )),
+                |(_, out)| join(out),
                 due
             )
         }
         8 => {
-            let whole = if rank == root { mine } else { Vec::new() };
+            let whole = if rank == root { mine } else { cut(&[]) };
             expect!(
-                shared!(Request::scatter(whole, blank(own.len()), root)),
-                |(_, out)| out,
+                shared!(Request::scatter(whole, cut(&blank(own.len())), root)),
+                |(_, out)| join(out),
                 inputs[root][own.clone()]
             )
         }
@@ -171,10 +187,14 @@ fn start<T: Value>(group: &Communicator, seed: u64) -> Pending {
                 };
             }
             match kind {
-                9 => expect!(split!(Request::all_to_all_in_place(sent)), |data| data, due),
+                9 => expect!(
+                    split!(Request::all_to_all_in_place(cut(&sent))),
+                    |data| join(data),
+                    due
+                ),
                 _ => expect!(
-                    split!(Request::all_to_all(sent, blank(due.len()))),
-                    |(_, out)| out,
+                    split!(Request::all_to_all(cut(&sent), cut(&blank(due.len())))),
+                    |(_, out)| join(out),
                     due
                 ),
             }
@@ -183,16 +203,16 @@ fn start<T: Value>(group: &Communicator, seed: u64) -> Pending {
             // Sends from a named rank share one tag, and so must keep their order.
             let (to, tag) =
                 ((root + 1 + rng.usize(..size - 1)) % size, if is_even { 0 } else { seed });
-            let receive = Request::receive(blank(len + 2), is_even.then_some(root), tag);
+            let receive = Request::receive(cut(&blank(len + 2)), is_even.then_some(root), tag);
             match rank {
                 _ if rank == root => {
-                    expect!(Request::send(mine, to, tag), |data| data, inputs[root])
+                    expect!(Request::send(mine, to, tag), |data| join(data), inputs[root])
                 }
                 _ if rank == to => expect!(
                     receive,
                     |it| {
                         assert_eq!(it.source, root);
-                        &it.buffer[..it.len]
+                        join(it.buffer)[..it.len].to_vec()
                     },
                     inputs[root]
                 ),

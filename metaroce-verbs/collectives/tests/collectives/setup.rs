@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use metaroce_collectives::{Communicator, Error, Launch, Op, Options};
+use metaroce_collectives::{Communicator, Error, Launch, Op, Options, Store};
 
 use crate::relay::InMemory;
 use crate::{in_parallel, launch};
@@ -120,4 +120,24 @@ fn a_store_serves_one_job_after_another() {
     for outcome in in_parallel([(0, 2), (1, 3)], join) {
         assert_eq!(outcome.unwrap_err().rank(), Some(1));
     }
+}
+
+#[test]
+fn a_rank_with_no_planes_takes_the_address_that_leads_to_the_host_of_its_store() {
+    struct OnIpv6(InMemory);
+
+    impl Store for OnIpv6 {
+        fn set(&self, key: &str, value: &[u8]) -> std::io::Result<()> {
+            self.0.set(key, value)
+        }
+        fn get(&self, key: &str) -> std::io::Result<Option<Vec<u8>>> {
+            self.0.get(key)
+        }
+        fn host(&self) -> Option<String> {
+            Some("::1".to_owned())
+        }
+    }
+
+    let alone = Communicator::join_through(&OnIpv6(InMemory::default()), 0, 1, &Options::default());
+    assert_eq!(alone.unwrap().context().config().planes[0].addr.to_string(), "::1");
 }

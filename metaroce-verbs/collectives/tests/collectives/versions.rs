@@ -1,6 +1,6 @@
 //! Jobs with a rank that knows only version 1 of the protocol.
 
-use metaroce_collectives::{Cause, Communicator, Error, Launch, Op, Request};
+use metaroce_collectives::{Cause, Communicator, Error, Launch, Op, Parts, Request};
 
 use crate::results::{check_each_collective, finely_cut};
 use crate::{assert_blames, in_parallel, launch};
@@ -34,6 +34,7 @@ fn a_call_that_version_1_lacks_is_refused_and_does_no_harm() {
             communicator.all_reduce(&mut [1], Op::Average),
             communicator.reduce(&mut [1], Op::Sum, 0),
             communicator.run(Request::all_gather_in_place([1; 3])).map(drop),
+            communicator.run(Request::broadcast(Parts::new([[1], [2]]), 0)).map(drop),
             communicator.subgroup(&[0, 1, 2]).map(drop),
         ] {
             assert!(
