@@ -87,11 +87,9 @@ impl Memory {
     fn private_copy(&self) -> Self {
         // Words are aligned for every element.
         let mut words = vec![0_u64; self.bytes.len().div_ceil(8)];
-        let copy = words.as_mut_ptr().cast::<u8>();
+        let (own, copy) = (self.pointer::<u8>(), words.as_mut_ptr().cast::<u8>());
         // SAFETY: our owner keeps the source, and `words` is new and large enough.
-        unsafe {
-            self.pointer::<u8>().cast::<u8>().as_ptr().copy_to_nonoverlapping(copy, self.bytes.len())
-        };
+        unsafe { copy.copy_from_nonoverlapping(own.cast().as_ptr(), own.len()) };
         let start = copy.expose_provenance();
         Self { bytes: start..start + self.bytes.len(), _owner: Arc::new(words), ..*self }
     }
