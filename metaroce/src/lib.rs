@@ -6,7 +6,7 @@
 //! - [`wire`]: bytes to checked headers and back.
 //! - [`profile`]: the settings.
 //! - [`proto`]: the protocol, as a state machine with no I/O or clock of its own.
-//! - [`device`]: that state machine on Linux UDP sockets.
+//! - [`device`]: that state machine on Linux UDP sockets, sealed with PSP if it has a key.
 //!
 //! All that is documented here follows semantic versioning. The types of [`wire`] mirror version
 //! 1.0 of the specification and are exhaustive; others that may grow are `#[non_exhaustive]`.
@@ -16,5 +16,7 @@
 pub mod device;
 pub mod profile;
 pub mod proto;
+#[doc(hidden)] // For set-up, rdma_cm and the checker. `device` has what programs need.
+pub mod psp;
 mod udp;
 pub mod wire;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::Plane;
+use super::{Keys, Plane};
 use crate::profile::Profiles;
 use crate::proto::{Addressing, EngineConfig};
+use crate::psp::packet::OVERHEAD;
 use crate::udp::Sockets;
+use crate::wire::Mtu;
 
 /// The least ω that a socket buffer is measured against, since a process is never quicker.
 const MIN_HEADROOM: Duration = Duration::from_micros(50);
@@ -30,6 +32,9 @@ pub struct DeviceConfig {
     pub gro: bool,
     /// How long a blocking wait keeps polling an idle device before it sleeps.
     pub spin: Duration,
+    /// With keys, all that the device sends is authenticated and encrypted, and it takes nothing
+    /// else. If there are none here, it takes those that `METAROCE_KEY_FILE` names, if any.
+    pub keys: Option<Keys>,
 }
 
 impl DeviceConfig {
@@ -44,7 +49,21 @@ impl DeviceConfig {
             gso: true,
             gro: true,
             spin: Duration::from_micros(100),
+            keys: None,
         }
+    }
+
+    /// How many bytes its [`keys`](Self::keys) add to each packet: 28 or none.
+    pub fn packet_overhead(&self) -> usize {
+        if self.keys.is_some() { OVERHEAD } else { 0 }
+    }
+
+    /// The largest MTU that the interface of `plane` carries for this device, if it says.
+    #[doc(hidden)] // For the C library and the command.
+    pub fn link_mtu(&self, plane: &Plane) -> Option<Mtu> {
+        let ip_and_udp = if plane.addr.is_ipv4() { 28 } else { 48 };
+        let link_mtu = plane.query_interface().ok()?.link_mtu;
+        Mtu::fitting(link_mtu.saturating_sub(ip_and_udp + self.packet_overhead()))
     }
 
     pub(super) fn for_engine(&self, sockets: &Sockets, seed: u128) -> EngineConfig {

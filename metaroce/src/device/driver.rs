@@ -46,6 +46,10 @@ pub(super) trait Network: Debug {
     fn receive(&mut self, engine: &mut Engine, now: Time) -> Intake;
     /// Sends the engine's packets, about `budget` bytes at most, and says whether there were any.
     fn transmit(&mut self, engine: &mut Engine, budget: usize) -> bool;
+    /// When it needs a turn for reasons of its own.
+    fn deadline(&self) -> Option<Time> {
+        None
+    }
 }
 
 /// How the standby thread sleeps, with the device unlocked.
@@ -97,11 +101,15 @@ impl<N: Network> Core<N> {
         self.network.transmit(&mut self.engine, TURN_BUDGET) || intake != Intake::Nothing
     }
 
+    fn next_deadline(&self) -> Option<Time> {
+        self.engine.next_deadline().into_iter().chain(self.network.deadline()).min()
+    }
+
     /// Whether the engine needs attention before the standby thread would wake by itself.
     fn is_overslept(&self) -> bool {
         let Standby::Watching(until) = self.standby else { return false };
         self.engine.wants_transmit()
-            || self.engine.next_deadline().is_some_and(|due| until.is_none_or(|until| due < until))
+            || self.next_deadline().is_some_and(|due| until.is_none_or(|until| due < until))
     }
 }
 
@@ -204,8 +212,11 @@ impl<N: Network> Driver<N> {
         result
     }
 
-    pub(super) fn with_network<R>(&self, call: impl FnOnce(&N) -> R) -> R {
-        call(&self.core.lock().network)
+    pub(super) fn with_network<R>(&self, call: impl FnOnce(&mut N) -> R) -> R {
+        let mut core = self.core.lock();
+        let result = call(&mut core.network);
+        self.unlock(core, false);
+        result
     }
 
     /// What `take` finds, at once or after a turn, and whether any packet moved.
@@ -277,7 +288,7 @@ impl<N: Network> Driver<N> {
                 self.give_way(core);
                 continue;
             }
-            let deadline = core.engine.next_deadline();
+            let deadline = core.next_deadline();
             let limit = deadline.map(|deadline| deadline - core.network.now());
             core.standby = Standby::Watching(deadline);
             self.unlock(core, false);

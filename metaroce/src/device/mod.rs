@@ -10,6 +10,7 @@ mod config;
 mod driver;
 mod network;
 mod pace;
+mod sealed;
 mod stage;
 mod sync;
 #[cfg(test)]
@@ -17,6 +18,7 @@ mod tests;
 mod waiters;
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -29,7 +31,8 @@ pub use waiters::Ticket;
 
 use self::driver::Driver;
 use self::network::UdpNetwork;
-use crate::proto::{self, Engine, Notification, Time};
+use crate::proto::{self, Engine, Notification, PortPair, Time};
+pub use crate::psp::{KeyError, Keys, Mismatch, PspCounters};
 pub use crate::udp::{Interface, OpenError, Plane, SocketCounters, parse_planes, route_payload};
 
 /// Why a device could not be opened.
@@ -42,6 +45,9 @@ pub enum DeviceError {
     /// A setting is out of range.
     #[error(transparent)]
     Config(#[from] proto::Error),
+    /// The key file or the key log is unusable.
+    #[error(transparent)]
+    Key(#[from] KeyError),
     /// The system gave no thread or no random numbers.
     #[error("cannot start the device: {0}")]
     System(std::io::Error),
@@ -80,7 +86,8 @@ pub struct Device {
 
 impl Device {
     /// Binds the sockets and starts the standby thread.
-    pub fn open(config: DeviceConfig) -> Result<Self, DeviceError> {
+    pub fn open(mut config: DeviceConfig) -> Result<Self, DeviceError> {
+        config.keys = Keys::or_from_env(config.keys.as_ref())?;
         config.profiles.validate().map_err(proto::Error::from)?;
         let network = UdpNetwork::open(&config)?;
         let mut seed = [0; 16];
@@ -200,6 +207,24 @@ impl Device {
     /// What the sockets have done and suffered.
     pub fn socket_counters(&self) -> SocketCounters {
         self.driver.with_network(|network| network.sockets().counters())
+    }
+
+    /// What it has sealed, opened and refused.
+    pub fn psp_counters(&self) -> PspCounters {
+        self.driver.with_network(|network| network.psp_counters())
+    }
+
+    /// The latest peer that seemed not to share our key, or our lack of one. Nothing proves it.
+    pub fn key_mismatch(&self) -> Option<(SocketAddr, Mismatch)> {
+        self.driver.with_network(|network| network.mismatches().latest())
+    }
+
+    /// Starts to make the keys for `pairs`, if it uses keys, so that no packet need wait for them.
+    #[doc(hidden)] // For the verbs.
+    pub fn prepare_keys(&self, pairs: &[PortPair]) {
+        if self.config.keys.is_some() {
+            self.driver.with_network(|network| network.prepare_keys(pairs));
+        }
     }
 
     /// The offloads in use on each plane. One that the kernel refuses later is turned off then.

@@ -1,14 +1,17 @@
 //! Carries packets between the engine and the UDP sockets.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::driver::{Bell, Intake, Network};
+use super::sealed::{self, Sealed};
 use super::stage::Stage;
-use super::{DeviceConfig, OpenError};
-use crate::proto::{Arrival, Engine, Time};
+use super::{DeviceConfig, OpenError, Plane};
+use crate::proto::{Arrival, Engine, PortPair, Time};
+use crate::psp::{self, Guard, Mismatches, Path, PspCounters, Purpose};
 use crate::udp::{Batch, Sleeper, SocketOptions, Sockets};
 use crate::wire;
 
@@ -22,6 +25,10 @@ const STREAM_GAP: Duration = Duration::from_micros(30);
 
 pub(super) struct UdpNetwork {
     stage: Stage,
+    /// With a key, packets go through this and not through the stage.
+    sealed: Option<Box<Sealed>>,
+    /// Without one, the peers that seem to have one.
+    keyed_peers: Mismatches,
     batch: Batch,
     origin: Instant,
     planes: u8,
@@ -41,7 +48,13 @@ impl UdpNetwork {
             gro: config.gro,
         };
         let sockets = Sockets::open(&config.planes, &options)?;
+        let listening = |plane: &Plane| SocketAddr::new(plane.addr, sockets.udp_port());
+        let guard = config.keys.clone().map(|keys| {
+            Guard::new(keys, Purpose::Packets, config.planes.iter().map(listening).collect())
+        });
         Ok(Self {
+            sealed: guard.map(|guard| Box::new(Sealed::new(guard))),
+            keyed_peers: Mismatches::default(),
             bell: UdpBell {
                 sleeper: sockets.sleeper(),
                 link_changed: Arc::default(),
@@ -59,6 +72,53 @@ impl UdpNetwork {
 
     pub(super) fn sockets(&self) -> &Sockets {
         &self.stage.sockets
+    }
+
+    pub(super) fn mismatches(&self) -> &Mismatches {
+        self.sealed.as_ref().map_or(&self.keyed_peers, |sealed| sealed.guard.mismatches())
+    }
+
+    pub(super) fn psp_counters(&self) -> PspCounters {
+        let counters = self.sealed.as_ref().map(|sealed| sealed.guard.counters());
+        PspCounters {
+            psp_key_mismatches: self.mismatches().count(),
+            ..counters.unwrap_or_default()
+        }
+    }
+
+    pub(super) fn prepare_keys(&mut self, pairs: &[PortPair]) {
+        let now = self.now();
+        if let Some(sealed) = &mut self.sealed {
+            pairs.iter().for_each(|it| sealed.guard.prepare(now, Path::new(it.local, it.addr)));
+            sealed.flush(&mut self.stage.sockets);
+        }
+    }
+
+    /// Gives the engine the packets of a batch that came in the clear.
+    fn receive_clear(&mut self, engine: &mut Engine, now: Time) {
+        // Acks first: one that trails a reply must complete the request before the reply completes.
+        for acks in [true, false] {
+            for received in self.batch.iter() {
+                let unclassed = Arrival::new(received.port, received.from, received.ce);
+                let arrival = Arrival { dscp: received.tos >> 2, ..unclassed };
+                for datagram in
+                    received.datagrams().filter(|datagram| wire::is_ack(datagram) == acks)
+                {
+                    engine.handle_datagram(now, &arrival, datagram);
+                }
+            }
+        }
+    }
+
+    /// Tells the peers whose hellos are in the batch that we have no key.
+    #[cold]
+    fn turn_keyed_peers_away(&mut self, now: Time) {
+        for it in self.batch.iter() {
+            let hello = it.datagrams().next().unwrap_or_default();
+            if let Some(refusal) = self.keyed_peers.turn_away(now, it.port, it.from, hello) {
+                sealed::send_transmit(&mut self.stage.sockets, &refusal);
+            }
+        }
     }
 
     fn check_links(&mut self, engine: &mut Engine, now: Time) {
@@ -87,38 +147,49 @@ impl Network for UdpNetwork {
     fn receive(&mut self, engine: &mut Engine, now: Time) -> Intake {
         self.check_links(engine, now);
         if self.stage.sockets.receive(&mut self.batch) == 0 {
+            if let Some(sealed) = &mut self.sealed {
+                sealed.guard.handle_timeout(now);
+            }
             self.bell.streaming.store(now < self.streaming_until, Ordering::Relaxed);
             return Intake::Nothing;
         }
         // The thread may have been held up since `now`. An ack that came meanwhile would show a round
         // trip shorter than the path's, and all later ones would pass for a queue.
         let now = self.now();
-        // Acks first: one that trails a reply must complete the request before the reply completes.
-        for acks in [true, false] {
-            for received in self.batch.iter() {
-                let unclassed = Arrival::new(received.port, received.from, received.ce);
-                let arrival = Arrival { dscp: received.tos >> 2, ..unclassed };
-                for datagram in
-                    received.datagrams().filter(|datagram| wire::is_ack(datagram) == acks)
-                {
-                    engine.handle_datagram(now, &arrival, datagram);
-                }
-            }
+        match &mut self.sealed {
+            Some(sealed) => sealed.receive(engine, &mut self.batch, now),
+            None => self.receive_clear(engine, now),
         }
-        if self.batch.iter().any(|received| received.bytes.len() >= LONG_TRAIN) {
+        let (mut long, mut hello) = (false, false);
+        for received in self.batch.iter() {
+            long |= received.bytes.len() >= LONG_TRAIN;
+            hello |= received.bytes.starts_with(&psp::MAGIC);
+        }
+        if long {
             self.streaming_until = self.now() + self.stream_gap;
+        }
+        if hello && self.sealed.is_none() {
+            self.turn_keyed_peers_away(now);
         }
         if self.batch.is_full() { Intake::Some } else { Intake::All }
     }
 
     fn transmit(&mut self, engine: &mut Engine, budget: usize) -> bool {
         self.stage.sockets.flush_backlog();
+        if let Some(sealed) = &mut self.sealed {
+            let clock = || Time::ZERO + self.origin.elapsed();
+            return sealed.transmit(engine, &mut self.stage.sockets, clock, budget);
+        }
         self.stage.spent = 0;
         while self.stage.spent < budget
             && engine.wants_transmit()
             && engine.poll_transmit(self.now(), &mut self.stage)
         {}
         self.stage.spent > 0
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.sealed.as_ref()?.guard.next_deadline()
     }
 }
 

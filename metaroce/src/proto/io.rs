@@ -35,12 +35,18 @@ impl Arrival {
 pub struct Route {
     /// The local port, that is plane, to send from.
     pub port: u8,
-    /// Selects the UDP source port; below [`EngineConfig::entropy_values`](super::EngineConfig).
+    /// Selects the UDP source port; below [`EngineConfig::entropy_values`](super::EngineConfig),
+    /// or else [`LISTENING`](Self::LISTENING).
     pub entropy: u16,
     /// The peer's address and listening port.
     pub to: SocketAddr,
     /// The traffic class byte: the DSCP, and ECT(0) on data.
     pub tos: u8,
+}
+
+impl Route {
+    /// The `entropy` of a train that must leave from the listening port, to pass NAT.
+    pub const LISTENING: u16 = u16::MAX;
 }
 
 /// Takes the packets that an engine sends, a train at a time.

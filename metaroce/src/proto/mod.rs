@@ -49,6 +49,7 @@ pub use message::{CqId, SrqId};
 pub use peer::PairState;
 pub use port::{Addressing, PortPair, Wiring};
 pub use qp::{Psn, QpState, RtrAttr, RtsAttr, TagAttr, Transition};
+pub(crate) use rate_limit::RateLimit;
 pub use stats::{EngineStats, FlowStats, PairStats, QpStats};
 pub use time::Time;
 pub use ud::{Ah, Grh, UdTarget};

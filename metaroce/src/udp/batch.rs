@@ -1,6 +1,7 @@
 //! Reusable receive buffers.
 
 use std::net::{IpAddr, SocketAddr};
+use std::slice::ChunksMut;
 use std::{fmt, io};
 
 use socket2::Socket;
@@ -9,6 +10,7 @@ use zerocopy::FromZeros;
 use super::SocketCounters;
 use super::control::Incoming;
 use super::sys::{self, Envelope};
+use crate::proto::Arrival;
 
 /// Holds the largest run of datagrams that GRO builds. The extra cache lines keep the buffers'
 /// first bytes from competing for one cache set.
@@ -92,6 +94,19 @@ impl Batch {
                 segment: control.segment.unwrap_or(envelope.len),
                 bytes: &self.data[index * self.buffer_len..][..envelope.len],
             }
+        })
+    }
+
+    /// Like [`iter`](Self::iter), for datagrams that are to be changed in place.
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Arrival, ChunksMut<'_, u8>)> {
+        let buffers = self.data.chunks_mut(self.buffer_len).take(self.filled);
+        let filled = buffers.zip(self.envelopes.iter().zip(self.notes));
+        filled.filter(|(_, (envelope, _))| !is_truncated(envelope)).map(|(bytes, notes)| {
+            let (envelope, (port, control)) = notes;
+            let unclassed = Arrival::new(port, sender(envelope), control.ce());
+            let segment = control.segment.unwrap_or(envelope.len).max(1);
+            let arrival = Arrival { dscp: control.tos >> 2, ..unclassed };
+            (arrival, bytes[..envelope.len].chunks_mut(segment))
         })
     }
 

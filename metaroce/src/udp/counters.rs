@@ -1,15 +1,16 @@
 //! What the sockets have done and lost.
 
+/// Declares a struct of counters that can be listed by name.
 macro_rules! counters {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// Totals over all of a device's sockets. A failed send loses one train, and counts once.
+    ($(#[$about:meta])* $counters:ident: $($(#[$doc:meta])* $name:ident,)*) => {
+        $(#[$about])*
         #[derive(Clone, Debug, Default, PartialEq, Eq)]
         #[non_exhaustive]
-        pub struct SocketCounters {
+        pub struct $counters {
             $($(#[$doc])* pub $name: u64,)*
         }
 
-        impl SocketCounters {
+        impl $counters {
             /// Each counter's name and value.
             pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
                 [$((stringify!($name), self.$name)),*].into_iter()
@@ -17,8 +18,11 @@ macro_rules! counters {
         }
     };
 }
+pub(crate) use counters;
 
 counters! {
+    /// Totals over all of a device's sockets. A failed send loses one train, and counts once.
+    SocketCounters:
     /// System calls that sent, or tried to.
     send_calls,
     /// System calls that received something.

@@ -28,6 +28,7 @@ mod train;
 
 pub(crate) use batch::Batch;
 pub use counters::SocketCounters;
+pub(crate) use counters::counters;
 pub use error::OpenError;
 pub use interface::Interface;
 pub use mtu::route_payload;

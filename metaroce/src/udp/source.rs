@@ -112,6 +112,9 @@ impl Pool {
 
     /// The place of the source for `entropy`, which is opened for class `tos` if it is new.
     pub(super) fn place(&mut self, entropy: u16, tos: u8, counters: &mut SocketCounters) -> u8 {
+        if entropy == Train::LISTENING {
+            return Self::LISTENER;
+        }
         let value = usize::from(entropy) % self.places.len();
         if let Some(place) = self.places[value] {
             return place;

@@ -20,6 +20,8 @@ pub(crate) struct Train<'a> {
 }
 
 impl Train<'_> {
+    /// The `entropy` that picks the listening socket.
+    pub(crate) const LISTENING: u16 = u16::MAX;
     /// The most datagrams in a train: what every kernel with GSO accepts.
     pub(crate) const MAX_SEGMENTS: usize = 64;
     /// The most bytes in a train, which must fit one IP packet before it is segmented.

@@ -39,6 +39,8 @@ pub use control::{Control, ControlKind, Echo, EchoState};
 pub use data::{AtomicEth, Data, DataOp, Meth, Reth};
 pub use datagram::{Datagram, QKey};
 pub use number::{Csn, FlowId, Fsn, Key, Msn, Mtu, PortSet, Posn, QpNum, Tag, Timestamp};
+#[doc(hidden)]
+pub use packet::decode_covered;
 pub use packet::{
     Body, DecodeError, Header, MAX_DATA_OVERHEAD, Packet, decode, encode, encode_into, is_ack, mcrc,
 };

@@ -151,11 +151,18 @@ pub fn is_ack(datagram: &[u8]) -> bool {
 #[inline]
 pub fn decode(datagram: &[u8]) -> Result<Packet<'_>, DecodeError> {
     let (covered, crc) = datagram.split_last_chunk().ok_or(DecodeError::TooShort)?;
-    let mut from = Reader(covered);
-    let base: RawBase = from.take()?;
-    if mcrc(covered) != *crc {
+    if covered.len() >= size_of::<RawBase>() && mcrc(covered) != *crc {
         return Err(DecodeError::BadCrc);
     }
+    decode_covered(covered)
+}
+
+/// Parses a packet that has no mCRC, because PSP has checked it (4.1).
+#[doc(hidden)] // For the checker.
+#[inline(always)]
+pub fn decode_covered(covered: &[u8]) -> Result<Packet<'_>, DecodeError> {
+    let mut from = Reader(covered);
+    let base: RawBase = from.take()?;
     if base.opcode >> 5 != TRANSPORT_TYPE
         && !matches!(base.opcode, Datagram::SEND | Datagram::SEND_WITH_IMM)
     {

@@ -4,6 +4,7 @@
 //! polls, `input` takes packets and time, and `output` gives packets. `datagrams` has the
 //! calls of unreliable queue pairs; `echo` and `directory` have those that need no queue pair.
 
+mod binding;
 mod datagrams;
 mod directory;
 mod echo;

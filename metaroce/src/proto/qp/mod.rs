@@ -27,6 +27,7 @@ use self::lives::PastLives;
 use self::queues::Queues;
 use super::agenda::{Call, Needs, Ticket};
 use super::host::Host;
+use super::peer::PeerId;
 use super::time::earliest;
 use super::{
     Arrival, Controller, Counters, Error, Outlet, PdId, PostError, QpStats, RecvWr, SendWr, Time,
@@ -70,6 +71,11 @@ impl Qp {
     /// The peer's queue pair, from RTR until the next reset.
     pub(crate) fn peer(&self) -> Option<QpNum> {
         self.connection.is_some().then_some(self.ends.theirs)
+    }
+
+    /// The peer's device, while there is a [`peer`](Self::peer).
+    pub(crate) fn peer_id(&self) -> PeerId {
+        self.ends.peer
     }
 
     pub(crate) fn profile(&self) -> &Profile {
