@@ -1,6 +1,6 @@
 //! An open device.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,8 +9,10 @@ use metaroce::proto::{Engine, Notification};
 
 use crate::discovery::Turn;
 use crate::monitor::Monitor;
-use crate::stats::{EngineStats, SocketCounters};
-use crate::{Cq, DeviceConfig, Event, Offloads, Pd, Plane, Profiles, Result, parse_planes};
+use crate::stats::{EngineStats, PspCounters, SocketCounters};
+use crate::{
+    Cq, DeviceConfig, Event, Keys, Mismatch, Offloads, Pd, Plane, Profiles, Result, parse_planes,
+};
 
 /// An open device: a UDP port on each plane, and a thread that keeps it going while the
 /// application is busy elsewhere. Clones refer to the same device.
@@ -144,14 +146,24 @@ impl Context {
         self.device.socket_counters()
     }
 
+    /// What the device has sealed, opened and refused. It has a key if [`DeviceConfig::keys`] says so.
+    pub fn psp_counters(&self) -> PspCounters {
+        self.device.psp_counters()
+    }
+
+    /// The latest peer that seemed not to share our key, or our lack of one. Nothing proves it.
+    pub fn key_mismatch(&self) -> Option<(SocketAddr, Mismatch)> {
+        self.device.key_mismatch()
+    }
+
     /// The offloads in use on each plane.
     pub fn offloads(&self) -> Vec<Offloads> {
         self.device.offloads()
     }
 }
 
-/// The settings in `METAROCE_PLANES` and `METAROCE_PROFILES`. There are no planes unless the
-/// first names some.
+/// The settings in `METAROCE_PLANES`, `METAROCE_PROFILES` and `METAROCE_KEY_FILE`. There are no
+/// planes unless the first names some.
 pub fn config_from_env() -> Result<DeviceConfig> {
     let setting = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let planes = setting("METAROCE_PLANES").map(|list| parse_planes(&list.to_string_lossy()));
@@ -159,6 +171,7 @@ pub fn config_from_env() -> Result<DeviceConfig> {
     if let Some(path) = setting("METAROCE_PROFILES") {
         config.profiles = Profiles::load(path)?;
     }
+    config.keys = Keys::or_from_env(None)?;
     Ok(config)
 }
 

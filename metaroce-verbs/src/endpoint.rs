@@ -105,7 +105,9 @@ impl Context {
     pub fn path_mtu(&self, pairs: &[PortPair]) -> Result<Mtu> {
         let planes = &self.config().planes;
         let room = |pair: &PortPair| {
-            route_payload(planes.get(usize::from(pair.local))?, pair.addr.ip()).ok()
+            route_payload(planes.get(usize::from(pair.local))?, pair.addr.ip())
+                .ok()
+                .map(|room| room.saturating_sub(self.config().packet_overhead()))
         };
         let mtu = pairs.iter().filter_map(room).min().and_then(Mtu::fitting);
         mtu.ok_or_else(|| self.unreachable(pairs.iter().map(|pair| pair.addr.ip()).collect()))

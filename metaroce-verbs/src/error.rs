@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use crate::profile::{LoadError, UnknownProfile};
-use crate::{ConnectError, DeviceError, OpenError, PostError, VerbError, WcStatus};
+use crate::{ConnectError, DeviceError, KeyError, OpenError, PostError, VerbError, WcStatus};
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,6 +50,12 @@ pub enum Error {
 
 impl From<OpenError> for Error {
     fn from(error: OpenError) -> Self {
+        Self::Device(error.into())
+    }
+}
+
+impl From<KeyError> for Error {
+    fn from(error: KeyError) -> Self {
         Self::Device(error.into())
     }
 }

@@ -35,6 +35,7 @@
 //! | Connect | [`listen`], [`connect`], [`ConnectOptions`]; by hand, [`Qp::handshake`] |
 //! | Send, write, read, or run an atomic | [`SendWr`], [`Qp::post_send`] |
 //! | Poll, block or await | [`Cq`], [`Wc`] |
+//! | Authenticate and encrypt | [`Keys`], or `METAROCE_KEY_FILE` |
 //! | Tune | [`profile`], [`congestion`] |
 //! | Watch | [`stats`], [`monitor`], [`echo`] |
 //!
@@ -67,7 +68,8 @@ mod ud;
 
 pub use bytes::{Bytes, BytesMut};
 pub use metaroce::device::{
-    DeviceConfig, DeviceError, Interface, Offloads, OpenError, Plane, parse_planes,
+    DeviceConfig, DeviceError, Interface, KeyError, Keys, Mismatch, Offloads, OpenError, Plane,
+    parse_planes,
 };
 pub use metaroce::profile::{self, Profile, Profiles};
 pub use metaroce::proto::{
@@ -78,6 +80,8 @@ pub use metaroce::proto::{
 #[doc(hidden)] // For the C library.
 pub use metaroce::wire::is_unicast;
 pub use metaroce::wire::{FlowId, Key, Mtu, PortSet, QKey, QpNum, Tag};
+#[doc(hidden)] // For the C library and the collectives.
+pub use metaroce::{proto::Time, psp};
 
 pub use self::connect::{
     ConnectError, ConnectOptions, Connection, Listener, Peer, Request, connect, connect_async,

@@ -8,7 +8,7 @@
 //! # Ok::<(), metaroce_verbs::Error>(())
 //! ```
 
-pub use metaroce::device::SocketCounters;
+pub use metaroce::device::{PspCounters, SocketCounters};
 pub use metaroce::proto::{
     Counters, EngineStats, FlowStats, PairState, PairStats, QpStats, RttHistogram,
 };

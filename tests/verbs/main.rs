@@ -5,6 +5,7 @@ mod asynchronous;
 mod cores;
 mod datagrams;
 mod failures;
+mod keys;
 mod lock;
 mod memory;
 mod net;

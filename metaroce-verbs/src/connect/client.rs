@@ -45,6 +45,7 @@ pub async fn connect_async(addr: impl Display, options: &ConnectOptions) -> Resu
     run(async {
         let devices = Devices::new(options)?;
         let mut link = dial(name, options).await?;
+        link.secure_as_client(devices.config().keys.as_ref()).await?;
         let queues = Unconnected::new(&devices.pd(link.local)?, options)?;
         let outcome = initiate(&mut link, &queues.qp, options).await;
         Ok(queues.connected_to(link.report(outcome)?))
@@ -70,6 +71,7 @@ impl Qp {
         let name = addr.to_string();
         run(async {
             let mut link = dial(name, options).await?;
+            link.secure_as_client(self.pd().context().config().keys.as_ref()).await?;
             let outcome = initiate(&mut link, self, options).await;
             link.report(outcome)
         })

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::ConnectOptions;
 use super::options::{Source, check_private_data};
-use crate::{Context, DeviceConfig, Pd, Plane, Result, config_from_env};
+use crate::{Context, DeviceConfig, Keys, Pd, Plane, Result, config_from_env};
 
 /// How many addresses' devices a listener keeps. A wildcard listener has all of 127.0.0.0/8.
 const MAX_KEPT: usize = 16;
@@ -34,6 +34,7 @@ impl Devices {
     }
 
     fn open(mut config: DeviceConfig, options: &ConnectOptions) -> Result<Self> {
+        config.keys = Keys::or_from_env(config.keys.as_ref())?;
         if !options.planes.is_empty() {
             config.planes.clone_from(&options.planes);
         }
@@ -43,7 +44,7 @@ impl Devices {
         Context::open(config).map(Self::One)
     }
 
-    fn config(&self) -> &DeviceConfig {
+    pub(super) fn config(&self) -> &DeviceConfig {
         match self {
             Self::Pd(pd) => pd.context().config(),
             Self::One(context) => context.config(),

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::MAX_PRIVATE_DATA;
-use crate::Tag;
+use crate::{Mismatch, Tag};
 
 /// Why a connection could not be set up. Each displays as one sentence.
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +83,14 @@ pub enum ConnectError {
         peer: SocketAddr,
         /// The peer's own words, made safe to print.
         reason: String,
+    },
+    /// The two sides have no key in common, or only one has a key.
+    #[error("{peer} {mismatch}")]
+    Key {
+        /// The other end of the TCP connection.
+        peer: SocketAddr,
+        /// Which it is.
+        mismatch: Mismatch,
     },
     /// The two queue pairs have different tags.
     #[error(

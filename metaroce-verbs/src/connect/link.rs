@@ -4,13 +4,14 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use metaroce::psp::Failure;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::ConnectError;
 use super::message::{Fault, HEADER_LEN, Header, MAGIC, Message};
-use crate::Error;
+use super::secure::SecureStream;
+use crate::{Error, Keys, Mismatch};
 
 /// Longer timeouts mean this, so that no sum overflows.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -60,7 +61,7 @@ pub(super) async fn resolve(
 
 #[derive(Debug)]
 pub(super) struct Link {
-    stream: TcpStream,
+    stream: SecureStream,
     pub(super) local: SocketAddr,
     pub(super) peer: SocketAddr,
     pub(super) deadline: Deadline,
@@ -70,7 +71,44 @@ impl Link {
     pub(super) fn new(stream: TcpStream, deadline: Deadline) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let (local, peer) = (unmapped(stream.local_addr()?), unmapped(stream.peer_addr()?));
-        Ok(Self { stream, local, peer, deadline })
+        Ok(Self { stream: SecureStream::new(stream), local, peer, deadline })
+    }
+
+    /// With `keys`, proves them to the listener and seals all that follows.
+    pub(super) async fn secure_as_client(
+        &mut self,
+        keys: Option<&Keys>,
+    ) -> Result<(), ConnectError> {
+        let Some(keys) = keys else { return Ok(()) };
+        let outcome = self.deadline.limit(self.peer, self.stream.initiate(keys)).await?;
+        outcome.map_err(|failure| self.explain(failure))
+    }
+
+    /// Takes the client only if it has one of `keys`, or if neither side has any.
+    pub(super) async fn secure_as_listener(
+        &mut self,
+        keys: Option<&Keys>,
+    ) -> Result<(), ConnectError> {
+        let outcome = self.deadline.limit(self.peer, self.stream.respond(keys)).await?;
+        if let Err(Failure::Mismatch(mismatch)) = outcome {
+            if mismatch == Mismatch::TheyHaveNone {
+                // Its request is read first, since closing on unread bytes would lose the rejection.
+                self.receive(Some).await?;
+                self.reject(&format!("it {}", Mismatch::WeHaveNone));
+            }
+            mismatch.report(self.peer.ip());
+        }
+        outcome.map_err(|failure| self.explain(failure))
+    }
+
+    fn explain(&self, failure: Failure) -> ConnectError {
+        let peer = self.peer;
+        match failure {
+            Failure::Mismatch(mismatch) => ConnectError::Key { peer, mismatch },
+            Failure::Unproven => {
+                ConnectError::Malformed { peer, what: "it does not prove the key" }
+            }
+        }
     }
 
     /// Whether both ends are on this host, and so mean the same by a loopback address.
@@ -79,7 +117,7 @@ impl Link {
     }
 
     pub(super) async fn send(&mut self, message: &Message) -> Result<(), ConnectError> {
-        self.deadline.limit(self.peer, self.stream.write_all(&message.encode())).await
+        self.deadline.limit(self.peer, self.stream.write_all(message.encode())).await
     }
 
     /// The next message, if `expect` takes it. A rejection is an error.
@@ -109,21 +147,21 @@ impl Link {
     }
 
     async fn fill(&mut self, bytes: &mut [u8]) -> Result<(), ConnectError> {
-        self.deadline.limit(self.peer, self.stream.read_exact(bytes)).await.map(drop)
+        self.deadline.limit(self.peer, self.stream.read_exact(bytes)).await
     }
 
     /// Tells the peer why there will be no connection. The message is small enough for the
     /// socket to take at once, and a peer that is gone needs no reason.
     pub(super) fn reject(&self, reason: &str) {
-        let bytes = Message::Reject(reason.to_owned()).encode();
-        let _ = socket2::SockRef::from(&self.stream).send_with_flags(&bytes, libc::MSG_NOSIGNAL);
+        let _ = self.stream.write_now(Message::Reject(reason.to_owned()).encode());
     }
 
     /// Passes `outcome` on, after telling the peer of a failure that it does not know of.
     pub(super) fn report<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
-        use ConnectError::{Closed, NotMetaroce, Rejected};
+        use ConnectError::{Closed, Key, NotMetaroce, Rejected};
         match &outcome {
-            Ok(_) | Err(Error::Connect(Closed(_) | NotMetaroce(_) | Rejected { .. })) => {}
+            Ok(_)
+            | Err(Error::Connect(Closed(_) | Key { .. } | NotMetaroce(_) | Rejected { .. })) => {}
             Err(Error::Connect(ConnectError::TimedOut { .. })) => self.reject("set-up timed out"),
             Err(error) => self.reject(&error.to_string()),
         }

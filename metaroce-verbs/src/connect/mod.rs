@@ -13,6 +13,7 @@ mod message;
 mod options;
 mod reactor;
 mod request;
+mod secure;
 
 pub use self::client::{connect, connect_async};
 pub use self::connection::{Connection, Peer};

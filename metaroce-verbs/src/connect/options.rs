@@ -170,7 +170,7 @@ impl ConnectOptions {
         Self { retry, ..self }
     }
 
-    /// Up to [`MAX_PRIVATE_DATA`] bytes for the peer's application, sent in the clear.
+    /// Up to [`MAX_PRIVATE_DATA`] bytes for the peer's application. Without a key they are sent in the clear.
     pub fn private_data(self, data: impl AsRef<[u8]>) -> Self {
         Self { private_data: Bytes::copy_from_slice(data.as_ref()), ..self }
     }

@@ -33,6 +33,8 @@ impl Request {
     pub(super) async fn read(mut link: Link, host: Arc<Host>) -> Result<Self> {
         let request =
             |message| if let Message::Request(offer) = message { Some(offer) } else { None };
+        let secured = link.secure_as_listener(host.devices.config().keys.as_ref()).await;
+        link.report(secured.map_err(Into::into))?;
         let offer = link.receive(request).await;
         Ok(Self { offer: link.report(offer.map_err(Into::into))?, link, host })
     }

@@ -68,8 +68,10 @@ impl Metrics {
             }
         }
         let sockets = context.socket_counters();
-        let counters = stats.counters.iter().chain(sockets.iter());
+        let counters =
+            stats.counters.iter().chain(sockets.iter()).chain(context.psp_counters().iter());
         self.device(&labels, counters, stats.qps.len(), stats.regions);
+        self.gauge("protected", &labels, u8::from(context.config().keys.is_some()));
         for (port, plane) in (0..).zip(planes) {
             let state = [stats.ports_up, stats.ports_drained].map(|ports| ports.contains(port));
             self.plane(&labels, port.into(), plane.addr, plane.interface.as_deref(), state);

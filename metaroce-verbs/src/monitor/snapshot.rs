@@ -15,6 +15,8 @@ pub(super) fn write(watched: &Watched, out: &mut impl Write) -> io::Result<()> {
         let (stats, planes) = (device.with(|engine, _| engine.census()), &device.config().planes);
         (stats, device.socket_counters(), device.offloads(), planes.clone(), device.udp_port())
     })?;
+    let (protected, psp) =
+        watched.with(|device| (device.config().keys.is_some(), device.psp_counters()))?;
     let planes = (0..).zip(planes).zip(offloads).map(|((port, plane), offloads)| {
         object([
             ("addr", &text(plane.addr)),
@@ -27,6 +29,7 @@ pub(super) fn write(watched: &Watched, out: &mut impl Write) -> io::Result<()> {
     });
     let head = members::<&dyn Display>([
         ("udp_port", &udp_port as _),
+        ("protected", &protected as _),
         ("regions", &stats.regions as _),
         ("planes", &array(planes) as _),
     ]);
@@ -45,7 +48,11 @@ pub(super) fn write(watched: &Watched, out: &mut impl Write) -> io::Result<()> {
     if missed {
         totals = watched.with(|device| device.with(|engine, _| engine.stats().counters))?;
     }
-    write!(out, r#"],"counters":{{{}}}}}"#, members(totals.iter().chain(sockets.iter())))
+    write!(
+        out,
+        r#"],"counters":{{{}}}}}"#,
+        members(totals.iter().chain(sockets.iter()).chain(psp.iter()))
+    )
 }
 
 fn qp(num: QpNum, stats: &QpStats) -> String {

@@ -65,7 +65,10 @@ impl Qp {
 
     /// INIT to RTR; see [`rtr_attr`](Self::rtr_attr).
     pub fn modify_to_rtr(&self, attr: RtrAttr) -> Result<()> {
-        self.modify(Transition::Rtr(attr))
+        let pairs = attr.pairs.clone();
+        self.modify(Transition::Rtr(attr))?;
+        self.pd().context().device.prepare_keys(&pairs);
+        Ok(())
     }
 
     /// RTR to RTS; see [`rts_attr`](Self::rts_attr).

@@ -27,7 +27,8 @@ fn take_port(manager: &mut Manager, key: IdKey, mut addr: SocketAddr) -> Result 
     {
         return Err(explain(manager, errno, "has the address", addr.ip()));
     }
-    let sockets = Sockets::bind(planes, covers, addr.port()).map_err(errno)?;
+    let sockets =
+        Sockets::bind(manager.device.running.config(), covers, addr.port()).map_err(errno)?;
     manager.watch(&sockets, Some(key))?;
     // As with the kernel, only a plane's own address ties the id to the device. By that libfabric
     // learns that it must not offer 127.0.0.1 to peers.

@@ -51,7 +51,7 @@ pub(super) struct Links {
 
 impl Links {
     pub(super) fn open(context: &Context) -> io::Result<Self> {
-        let sockets = Sockets::bind(&context.config().planes, |_| true, 0)?;
+        let sockets = Sockets::bind(context.config(), |_| true, 0)?;
         let (context, allowance) = (context.clone(), Allowance::new(Instant::now()));
         Ok(Self {
             context,
@@ -141,6 +141,13 @@ impl Links {
     pub(super) fn deliver(&mut self, path: Path, arrival: Arrival) -> Option<(Key, Offer)> {
         match arrival {
             Arrival::Refusal(key) => self.refused(key, path),
+            // It may say that nobody listens, but not end a connection.
+            Arrival::UnprovenRefusal => {
+                let requests = self.links.iter().filter(|(_, link)| link.session.is_requesting());
+                for key in requests.map(|(&key, _)| key).collect::<Vec<_>>() {
+                    self.refused(key, path);
+                }
+            }
             Arrival::Message(Message { from, body }) => match (from.other_end(), body) {
                 (key, body) if self.links.contains_key(&key) => self.heard(key, path, body),
                 (key, Body::Request(offer)) => return Some((key, offer)),

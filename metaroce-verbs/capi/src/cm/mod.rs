@@ -26,6 +26,7 @@ mod manager;
 mod protocol;
 mod queues;
 mod route;
+mod sealing;
 mod service;
 mod sockaddr;
 mod sockets;

@@ -1,15 +1,18 @@
 //! One UDP port on several planes.
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
-use metaroce_verbs::Plane;
+use metaroce_verbs::psp::packet::FRAMING;
+use metaroce_verbs::{DeviceConfig, Plane};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use super::protocol::{Key, MAX_MESSAGE, Message};
+use super::sealing::Sealing;
 use super::sockaddr;
 
 /// How many free ports of the first plane to try on the others.
@@ -31,30 +34,33 @@ pub(super) enum Arrival {
     Message(Message),
     /// A message that we sent as this key found no socket.
     Refusal(Key),
+    /// Something sealed found no socket. Nothing proves that, or says whose message it was.
+    UnprovenRefusal,
 }
 
 #[derive(Debug)]
 pub(super) struct Sockets {
     pub(super) port: u16,
     bound: Vec<(usize, Plane, UdpSocket)>,
+    sealing: RefCell<Sealing>,
 }
 
 impl Sockets {
-    /// Binds `port`, or any one port if it is zero, on those of `planes` that are `wanted`.
+    /// Binds `port`, or any one port if it is zero, on the planes of `config` that are `wanted`.
     /// If none is, nothing is bound and nothing arrives.
     pub(super) fn bind(
-        planes: &[Plane],
+        config: &DeviceConfig,
         wanted: impl Fn(&Plane) -> bool,
         port: u16,
     ) -> io::Result<Self> {
         let attempt = || {
-            let mut sockets = Self { port, bound: Vec::new() };
-            for (index, plane) in planes.iter().enumerate().filter(|(_, plane)| wanted(plane)) {
-                let socket = open(plane, sockets.port)?;
-                sockets.port = socket.local_addr()?.port();
-                sockets.bound.push((index, plane.clone(), socket));
+            let (mut port, mut bound) = (port, Vec::new());
+            for (index, plane) in config.planes.iter().enumerate().filter(|(_, it)| wanted(it)) {
+                let socket = open(plane, port)?;
+                port = socket.local_addr()?.port();
+                bound.push((index, plane.clone(), socket));
             }
-            io::Result::Ok(sockets)
+            io::Result::Ok(Self { port, bound, sealing: Sealing::new(config, port).into() })
         };
         let busy = |error: &io::Error| port == 0 && error.kind() == ErrorKind::AddrInUse;
         let settled = (0..PORT_TRIES).map(|_| attempt()).find(|got| !got.as_ref().is_err_and(busy));
@@ -67,8 +73,12 @@ impl Sockets {
 
     /// A failure counts as a loss, which sessions repair.
     pub(super) fn send(&self, paths: &[Path], message: &Message) {
-        let bytes = message.encode();
-        for path in paths {
+        paths.iter().for_each(|&path| self.sealing.borrow_mut().send(path, message));
+        self.flush();
+    }
+
+    fn flush(&self) {
+        for (path, bytes) in self.sealing.borrow_mut().drain() {
             if let Some((_, plane, socket)) = self.bound.iter().find(|(at, ..)| *at == path.plane) {
                 let send = || socket.send_to(&bytes, plane.scoped(path.peer));
                 // The first try may only report an ICMP error about an earlier datagram.
@@ -80,22 +90,28 @@ impl Sockets {
     /// What has come, without junk. Refusals are last, since a peer speaks before it exits.
     pub(super) fn receive(&self) -> Vec<(Path, Arrival)> {
         let mut arrivals = Vec::new();
-        let mut bytes = [0; MAX_MESSAGE];
+        let mut bytes = [0; MAX_MESSAGE + FRAMING];
         for &(plane, _, ref socket) in &self.bound {
             for _ in 0..BATCH {
                 match socket.recv_from(&mut bytes) {
                     Ok((len, peer)) => arrivals.extend(
-                        Message::decode(&bytes[..len])
-                            .map(|message| (path(plane, peer), Arrival::Message(message))),
+                        (self.sealing.borrow_mut().receive(path(plane, peer), &mut bytes[..len]))
+                            .map(|(path, message)| (path, Arrival::Message(message))),
                     ),
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                     Err(_) => {}
                 }
             }
         }
+        self.flush();
+        let sealed = self.sealing.borrow().has_key();
         for &(plane, _, ref socket) in &self.bound {
             let errors = std::iter::from_fn(|| refusal(socket).ok()).take(BATCH).flatten();
-            arrivals.extend(errors.map(|(peer, key)| (path(plane, peer), Arrival::Refusal(key))));
+            arrivals.extend(errors.filter_map(|(peer, key)| {
+                let arrival =
+                    if sealed { Arrival::UnprovenRefusal } else { Arrival::Refusal(key?) };
+                Some((path(plane, peer), arrival))
+            }));
         }
         arrivals
     }
@@ -120,7 +136,7 @@ fn open(plane: &Plane, port: u16) -> io::Result<UdpSocket> {
 }
 
 /// Takes one ICMP error. If it says "port unreachable", this is whom we wrote to, and as whom.
-fn refusal(socket: &UdpSocket) -> nix::Result<Option<(SocketAddr, Key)>> {
+fn refusal(socket: &UdpSocket) -> nix::Result<Option<(SocketAddr, Option<Key>)>> {
     let mut quoted = [0; MAX_MESSAGE];
     let mut parts = [IoSliceMut::new(&mut quoted)];
     let mut control = nix::cmsg_space!(libc::sock_extended_err, libc::sockaddr_in6);
@@ -132,5 +148,7 @@ fn refusal(socket: &UdpSocket) -> nix::Result<Option<(SocketAddr, Key)>> {
             if why.ee_errno == libc::ECONNREFUSED as u32)
     });
     let (peer, len) = (error.address.as_ref().and_then(sockaddr::internet), error.bytes);
-    Ok(peer.filter(|_| refused).zip(Message::sender(&quoted[..len]).map(|(key, _)| key)))
+    Ok(peer
+        .filter(|_| refused)
+        .map(|peer| (peer, Message::sender(&quoted[..len]).map(|(key, _)| key))))
 }

@@ -74,7 +74,7 @@ impl Device {
 
     /// The largest MTU that verbs has a name for and that every plane carries.
     pub(crate) fn active_mtu(&self) -> Mtu {
-        let link_mtu = |plane: &Plane| plane.query_interface().ok()?.mtu;
+        let link_mtu = |plane: &Plane| self.config.link_mtu(plane);
         let links = self.config.planes.iter().map(|plane| link_mtu(plane).unwrap_or(Mtu::Mtu1024));
         links.fold(Mtu::Mtu4096, Ord::min)
     }

@@ -1,14 +1,19 @@
 //! Values over a TCP connection, each sent and awaited by a deadline.
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
+use metaroce_verbs::Keys;
+use metaroce_verbs::psp::{self, Failure, Purpose, Stream, StreamHello};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// Enough for an endpoint of every rank, with every plane.
 const MAX_FRAME: usize = 4 << 20;
+/// Enough for what a rank says first, and with its framing for a handshake's hello.
+const SHORT_FRAME: usize = 124;
 const PREFIX: usize = size_of::<u32>();
 
 /// When `span` will have passed. One that is too long to count is as good as a year.
@@ -21,47 +26,114 @@ pub(super) fn until(deadline: Instant) -> Duration {
     deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(1))
 }
 
-pub(super) fn send(mut stream: &TcpStream, value: &impl Serialize, by: Instant) -> io::Result<()> {
-    let mut frame = postcard::to_extend(value, vec![0; PREFIX]).map_err(io::Error::other)?;
-    let len = (frame.len() - PREFIX) as u32;
-    frame[..PREFIX].copy_from_slice(&len.to_le_bytes());
-    stream.set_write_timeout(Some(until(by)))?;
-    stream.write_all(&frame)
+/// A TCP connection, which is sealed once both ends have shown that they share a key.
+pub(super) struct Channel {
+    pub stream: TcpStream,
+    sealing: Option<RefCell<Stream>>,
 }
 
-pub(super) fn receive<T: DeserializeOwned>(stream: &TcpStream, by: Instant) -> io::Result<T> {
-    receive_extended(stream, by).map(|(value, _): (T, Option<()>)| value)
-}
-
-/// A value, and the one that a later version puts after it. An earlier one ignores that.
-pub(super) fn receive_extended<T: DeserializeOwned, E: DeserializeOwned>(
-    stream: &TcpStream,
-    by: Instant,
-) -> io::Result<(T, Option<E>)> {
-    let mut reader = Timed(stream, by);
-    let mut prefix = [0; PREFIX];
-    reader.read_exact(&mut prefix)?;
-    let len = u32::from_le_bytes(prefix) as usize;
-    if len > MAX_FRAME {
-        return Err(ErrorKind::InvalidData.into());
+impl Channel {
+    /// A channel that is in the clear until a handshake.
+    pub(super) fn new(stream: TcpStream) -> Self {
+        Self { stream, sealing: None }
     }
-    let mut frame = vec![0; len];
-    reader.read_exact(&mut frame)?;
-    let (value, rest) = postcard::take_from_bytes(&frame).map_err(|_| ErrorKind::InvalidData)?;
-    Ok((value, postcard::from_bytes(rest).ok()))
-}
 
-/// Whether a whole short frame waits on a non-blocking stream. It is an error if none ever will.
-pub(super) fn has_short_frame(stream: &TcpStream) -> io::Result<bool> {
-    let mut bytes = [0; 128];
-    let seen = match stream.peek(&mut bytes) {
-        Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-        seen => seen?,
-    };
-    match bytes[..seen].first_chunk().map(|&prefix| u32::from_le_bytes(prefix) as usize) {
-        Some(len) if len > bytes.len() - PREFIX => Err(ErrorKind::InvalidData.into()),
-        len => Ok(len.is_some_and(|len| seen >= PREFIX + len)),
+    pub(super) fn is_sealed(&self) -> bool {
+        self.sealing.is_some()
+    }
+
+    /// The handshake of the side that has connected.
+    pub(super) fn initiate(&mut self, keys: &Keys, by: Instant) -> io::Result<Result<(), Failure>> {
+        let (waiting, hello) = StreamHello::new(keys, Purpose::Meeting).ok_or(ErrorKind::Other)?;
+        self.write(&hello, by)?;
+        let mut answer = self.read(Stream::PREFIX_LEN, by)?;
+        let len = Stream::message_len(&answer).ok_or(ErrorKind::InvalidData)?;
+        answer.extend(self.read(len - answer.len(), by)?);
+        Ok(waiting.finish(&answer).map(|stream| self.sealing = Some(stream.into())))
+    }
+
+    /// For a non-blocking stream that has been accepted: answers its handshake, if one has come,
+    /// and says whether a whole short frame waits. It is an error if none ever will, which holds
+    /// the [`Mismatch`](metaroce_verbs::Mismatch) if that is why.
+    pub(super) fn has_short_frame(&mut self, keys: Option<&Keys>) -> io::Result<bool> {
+        let mut bytes = [0; PREFIX + Stream::FRAMING + SHORT_FRAME];
+        let seen = match self.stream.peek(&mut bytes) {
+            Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            seen => seen?,
+        };
+        let Some(&prefix) = bytes[..seen].first_chunk() else { return Ok(false) };
+        if prefix != psp::MAGIC || self.is_sealed() {
+            return Ok(seen >= PREFIX + self.frame_len(prefix, SHORT_FRAME)?);
+        }
+        if seen >= Stream::PREFIX_LEN {
+            let len = Stream::message_len(&bytes).ok_or(ErrorKind::InvalidData)?;
+            if seen >= len {
+                self.respond(keys, &mut bytes[..len])?;
+            }
+        }
+        Ok(false)
+    }
+
+    fn respond(&mut self, keys: Option<&Keys>, hello: &mut [u8]) -> io::Result<()> {
+        self.stream.read_exact(hello)?;
+        let (stream, answer) = Stream::accept(keys, Purpose::Meeting, hello);
+        self.stream.write_all(&answer)?;
+        let stream = stream.map_err(|failure| match failure {
+            Failure::Mismatch(mismatch) => io::Error::other(mismatch),
+            Failure::Unproven => ErrorKind::InvalidData.into(),
+        });
+        self.sealing = Some(stream?.into());
+        Ok(())
+    }
+
+    pub(super) fn send(&self, value: &impl Serialize, by: Instant) -> io::Result<()> {
+        let contents = postcard::to_stdvec(value).map_err(io::Error::other)?;
+        let frame = match &self.sealing {
+            Some(sealing) => sealing.borrow_mut().seal(&contents).ok_or(ErrorKind::Other)?,
+            None => [&(contents.len() as u32).to_le_bytes(), &contents[..]].concat(),
+        };
+        self.write(&frame, by)
+    }
+
+    pub(super) fn receive<T: DeserializeOwned>(&self, by: Instant) -> io::Result<T> {
+        self.receive_extended(by).map(|(value, _): (T, Option<()>)| value)
+    }
+
+    /// A value, and the one that a later version puts after it. An earlier one ignores that.
+    pub(super) fn receive_extended<T: DeserializeOwned, E: DeserializeOwned>(
+        &self,
+        by: Instant,
+    ) -> io::Result<(T, Option<E>)> {
+        let mut prefix = [0; PREFIX];
+        Timed(&self.stream, by).read_exact(&mut prefix)?;
+        let mut frame = self.read(self.frame_len(prefix, MAX_FRAME)?, by)?;
+        let contents = match &self.sealing {
+            Some(sealing) => sealing.borrow_mut().open(&mut frame).ok_or(ErrorKind::InvalidData)?,
+            None => &frame,
+        };
+        let (value, rest) =
+            postcard::take_from_bytes(contents).map_err(|_| ErrorKind::InvalidData)?;
+        Ok((value, postcard::from_bytes(rest).ok()))
+    }
+
+    /// How many bytes follow `prefix`, if they hold no more than `limit`.
+    fn frame_len(&self, prefix: [u8; PREFIX], limit: usize) -> io::Result<usize> {
+        let len = match self.sealing {
+            Some(_) => Stream::record_len(prefix, limit),
+            None => Some(u32::from_le_bytes(prefix) as usize).filter(|&len| len <= limit),
+        };
+        Ok(len.ok_or(ErrorKind::InvalidData)?)
+    }
+
+    fn read(&self, len: usize, by: Instant) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        Timed(&self.stream, by).read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    fn write(&self, bytes: &[u8], by: Instant) -> io::Result<()> {
+        self.stream.set_write_timeout(Some(until(by)))?;
+        (&self.stream).write_all(bytes)
     }
 }
 

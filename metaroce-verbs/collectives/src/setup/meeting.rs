@@ -1,16 +1,18 @@
 //! How ranks find each other: all connect to rank 0, which passes values between them.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use metaroce_verbs::psp::Failure;
+use metaroce_verbs::{Keys, Mismatch};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 
 use super::address::{self, local_address, route_to};
-use super::channel::{self, after, until};
+use super::channel::{Channel, after, until};
 use super::{Launch, MAX_RANKS};
 use crate::node::digest;
 use crate::schedule::Tuning;
@@ -87,7 +89,7 @@ impl Greeting {
 pub(crate) struct Meeting {
     rank: usize,
     /// On rank 0, the other ranks in order. On the others, rank 0.
-    streams: Vec<TcpStream>,
+    streams: Vec<Channel>,
     timeout: Duration,
     /// Our address, as other ranks can reach it.
     pub address: IpAddr,
@@ -107,21 +109,22 @@ impl Meeting {
         listener: TcpListener,
         terms: Terms,
         greeting: Option<Greeting>,
+        keys: Option<&Keys>,
         timeout: Duration,
     ) -> Result<Self> {
-        let mut door = Door::new(terms, greeting, timeout);
+        let mut door = Door::new(terms, greeting, keys.cloned(), timeout);
         let verdict = door.gather(&listener).map_err(own_failure(0))?;
         let Door { mut guests, version, .. } = door;
         guests.sort_by_key(|(rank, _)| *rank);
         let streams: Vec<_> = guests.into_iter().map(|(_, stream)| stream).collect();
         // Ranks on this host may have come over loopback, where the others cannot reach them. And
         // one that came over IPv6 had no other way.
-        let addresses = streams.iter().filter_map(|stream| local_address(stream).ok());
+        let addresses = streams.iter().filter_map(|it| local_address(&it.stream).ok());
         let address = addresses.min_by_key(|address| (address.is_loopback(), address.is_ipv4()));
         let welcome = verdict.map(|()| address.unwrap_or(Ipv4Addr::LOCALHOST.into()));
         for stream in &streams {
             // One that has gone is found out in the first exchange.
-            let _ = channel::send(stream, &(&welcome, version), after(GRACE));
+            let _ = stream.send(&(&welcome, version), after(GRACE));
         }
         Ok(Self { rank: 0, streams, timeout, address: welcome?, version })
     }
@@ -131,6 +134,7 @@ impl Meeting {
         launch: &Launch,
         terms: Terms,
         greeting: Option<Greeting>,
+        keys: Option<&Keys>,
         timeout: Duration,
     ) -> Result<Self> {
         let (rank, deadline) = (launch.rank, after(timeout));
@@ -142,16 +146,21 @@ impl Meeting {
                 false => fault,
             }
         })?;
+        let mut stream = Channel::new(stream);
+        let gone = || setup_fault(0, format!("it died, or another program listens at {place}"));
+        match keys.map(|keys| stream.initiate(keys, deadline)) {
+            None | Some(Ok(Ok(()))) => {}
+            Some(Ok(Err(Failure::Mismatch(mismatch)))) => Err(key_fault(0, mismatch))?,
+            Some(_) => Err(gone())?,
+        }
         let hello = Hello { protocol: PROTOCOL, rank, terms, patience: until(deadline) };
         let sent = match greeting {
-            Some(greeting) => channel::send(&stream, &(hello, greeting), deadline),
-            None => channel::send(&stream, &hello, deadline),
+            Some(greeting) => stream.send(&(hello, greeting), deadline),
+            None => stream.send(&hello, deadline),
         };
         let (welcome, version): (Result<IpAddr, Fault>, _) =
-            sent.and_then(|()| channel::receive_extended(&stream, deadline + GRACE)).map_err(
-                |_| setup_fault(0, format!("it died, or another program listens at {place}")),
-            )?;
-        let (hosts, own) = (welcome?, local_address(&stream).map_err(own_failure(rank))?);
+            sent.and_then(|()| stream.receive_extended(deadline + GRACE)).map_err(|_| gone())?;
+        let (hosts, own) = (welcome?, local_address(&stream.stream).map_err(own_failure(rank))?);
         let address = match own {
             _ if own.is_loopback() && !hosts.is_loopback() => hosts,
             _ if own.is_ipv4() != hosts.is_ipv4() => route_to(hosts).unwrap_or(own),
@@ -171,15 +180,14 @@ impl Meeting {
         let all = std::iter::once(value).chain(self.hear_guests()).collect();
         for stream in &self.streams {
             // One that has gone is found out by its links.
-            let _ = channel::send(stream, &all, after(GRACE));
+            let _ = stream.send(&all, after(GRACE));
         }
         all
     }
 
     fn ask_host<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<T, Fault> {
         let (host, deadline) = (&self.streams[0], after(self.timeout));
-        let answer = channel::send(host, question, deadline)
-            .and_then(|()| channel::receive(host, deadline + GRACE));
+        let answer = host.send(question, deadline).and_then(|()| host.receive(deadline + GRACE));
         answer.unwrap_or_else(|_| lost(0))
     }
 
@@ -187,7 +195,7 @@ impl Meeting {
     fn hear_guests<T: DeserializeOwned>(&self) -> Vec<Result<T, Fault>> {
         let deadline = after(self.timeout);
         let hear =
-            |(stream, rank)| channel::receive(stream, deadline).unwrap_or_else(|_| lost(rank));
+            |(stream, rank): (&Channel, _)| stream.receive(deadline).unwrap_or_else(|_| lost(rank));
         self.streams.iter().zip(1..).map(hear).collect()
     }
 
@@ -218,7 +226,7 @@ impl Meeting {
         let own = next_column();
         for stream in &self.streams {
             // One that has gone is found out in the next exchange, or by its queue pairs.
-            let _ = channel::send(stream, &next_column(), after(GRACE));
+            let _ = stream.send(&next_column(), after(GRACE));
         }
         own
     }
@@ -228,19 +236,28 @@ impl Meeting {
 struct Door {
     terms: Terms,
     greeting: Option<Greeting>,
+    keys: Option<Keys>,
     /// Ours, or that of the first guest to run out of patience.
     deadline: Instant,
-    guests: Vec<(usize, TcpStream)>,
+    guests: Vec<(usize, Channel)>,
     version: u8,
     fault: Option<Fault>,
     /// The last other job that a rank came from.
     refused: Option<String>,
+    /// The last caller whose key did not match.
+    locked_out: Option<(IpAddr, Mismatch)>,
 }
 
 impl Door {
-    fn new(terms: Terms, greeting: Option<Greeting>, timeout: Duration) -> Self {
+    fn new(
+        terms: Terms,
+        greeting: Option<Greeting>,
+        keys: Option<Keys>,
+        timeout: Duration,
+    ) -> Self {
         let (deadline, version) = (after(timeout), greeting.as_ref().map_or(1, |it| it.version));
-        Self { terms, greeting, deadline, guests: Vec::new(), version, fault: None, refused: None }
+        let (guests, fault, refused, locked_out) = Default::default();
+        Self { terms, greeting, keys, deadline, guests, version, fault, refused, locked_out }
     }
 
     /// Takes connections until all ranks are there, or until the deadline.
@@ -256,26 +273,45 @@ impl Door {
                     if strangers.len() == self.terms.size + MAX_STRANGERS {
                         strangers.remove(0);
                     }
-                    strangers.push(stream);
+                    strangers.push(Channel::new(stream));
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(ACCEPT_PAUSE),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => return Err(error),
             }
-            let decided =
-                |stream: &mut TcpStream| !matches!(channel::has_short_frame(stream), Ok(false));
-            strangers.extract_if(.., decided).try_for_each(|stream| self.admit(stream))?;
+            for mut stranger in std::mem::take(&mut strangers) {
+                match stranger.has_short_frame(self.keys.as_ref()) {
+                    Ok(true) => self.admit(stranger)?,
+                    Ok(false) => strangers.push(stranger),
+                    Err(error) => {
+                        error.downcast().into_iter().for_each(|why| self.lock_out(&stranger, why));
+                    }
+                }
+            }
         }
         let place = listener.local_addr()?.ip();
         Ok(self.fault.take().or_else(|| self.absence(start.elapsed(), place)).map_or(Ok(()), Err))
     }
 
-    fn admit(&mut self, stream: TcpStream) -> io::Result<()> {
-        let words = channel::receive_extended::<Hello, Greeting>(&stream, self.deadline).ok();
+    /// Anybody can call, so a wrong key fails only the caller. It may explain an absence, though.
+    fn lock_out(&mut self, caller: &Channel, why: Mismatch) {
+        let address = caller.stream.peer_addr().ok();
+        self.locked_out = address.map(|address| (address.ip().to_canonical(), why));
+        self.locked_out.inspect(|&(address, why)| why.report(address));
+    }
+
+    fn admit(&mut self, stream: Channel) -> io::Result<()> {
+        let words = stream.receive_extended::<Hello, Greeting>(self.deadline).ok();
         let Some((hello, greeting)) = words.filter(|(hello, _)| hello.protocol == PROTOCOL) else {
             return Ok(());
         };
         let rank = hello.rank;
+        if self.keys.is_some() && !stream.is_sealed() {
+            let refusal = Err::<IpAddr, _>(key_fault(0, Mismatch::WeHaveNone));
+            let _ = stream.send(&refusal, self.deadline);
+            self.lock_out(&stream, Mismatch::TheyHaveNone);
+            return Ok(());
+        }
         // Version 1 has no name for its job, so it cannot be told from one of ours.
         if let Some((theirs, ours)) = greeting.as_ref().zip(self.greeting.as_ref())
             && theirs.job != ours.job
@@ -284,8 +320,7 @@ impl Door {
             let why = format!(
                 "it belongs to {theirs}, but reached rank 0 of {ours}; give each job a MASTER_PORT of its own, or one job a single METAROCE_JOB_ID"
             );
-            let _ =
-                channel::send(&stream, &Err::<IpAddr, _>(setup_fault(rank, why)), self.deadline);
+            let _ = stream.send(&Err::<IpAddr, _>(setup_fault(rank, why)), self.deadline);
             self.refused = Some(theirs);
             return Ok(());
         }
@@ -296,8 +331,8 @@ impl Door {
         self.fault = self.fault.take().or(complaint.map(|complaint| setup_fault(rank, complaint)));
         self.deadline = self.deadline.min(after(hello.patience));
         self.version = self.version.min(greeting.map_or(1, |greeting| greeting.version));
-        stream.set_nonblocking(false)?;
-        stream.set_nodelay(true)?;
+        stream.stream.set_nonblocking(false)?;
+        stream.stream.set_nodelay(true)?;
         self.guests.push((rank, stream));
         Ok(())
     }
@@ -320,6 +355,9 @@ impl Door {
                 ours.describe_job()
             ));
         }
+        if let Some((caller, mismatch)) = self.locked_out {
+            fault = fault.hinting(format!("a caller at {caller} was refused, since it {mismatch}"));
+        }
         Some(fault)
     }
 }
@@ -330,6 +368,10 @@ fn lost<T>(rank: usize) -> Result<T, Fault> {
 
 pub(crate) fn setup_fault(rank: usize, reason: impl ToString) -> Fault {
     Fault::new(rank, Cause::Setup(reason.to_string()))
+}
+
+pub(super) fn key_fault(rank: usize, mismatch: Mismatch) -> Fault {
+    setup_fault(rank, format!("it {mismatch}"))
 }
 
 pub(super) fn own_failure(rank: usize) -> impl Fn(io::Error) -> Error {

@@ -16,7 +16,7 @@ use std::ops::RangeInclusive;
 use std::thread;
 use std::time::Duration;
 
-use metaroce_verbs::Plane;
+use metaroce_verbs::{Keys, Plane};
 
 use self::assembly::assemble;
 pub(crate) use self::assembly::open;
@@ -88,7 +88,7 @@ impl Communicator {
         options: &Options,
     ) -> Result<Self> {
         let terms = terms(rank, size, 1, options)?;
-        let mut board = Board::new(store, rank, size, options.setup_timeout);
+        let mut board = Board::new(store, rank, size, keys(options)?, options.setup_timeout);
         let (address, share) = (board.meet(terms)?, |card| board.share("cards", card));
         Ok(assemble((rank, address), terms, options, board.timeout, share)?.remove(0))
     }
@@ -136,13 +136,14 @@ fn join(
     let Launch { rank, size, .. } = *launch;
     let (terms, timeout) = (terms(rank, size, communicators, options)?, options.setup_timeout);
     let greeting = Greeting::new(options.protocol, launch.job.as_deref());
+    let keys = keys(options)?;
     let meeting = if size == 1 {
         Meeting::alone(options.protocol)
     } else if rank == 0 {
         let listener = listener.map_or_else(|| address::listen(launch), Ok)?;
-        Meeting::host(listener, terms, greeting, timeout)?
+        Meeting::host(listener, terms, greeting, keys.as_ref(), timeout)?
     } else {
-        Meeting::attend(launch, terms, greeting, timeout)?
+        Meeting::attend(launch, terms, greeting, keys.as_ref(), timeout)?
     };
     match meeting.version {
         1 => v1::connect(&meeting, rank, terms, options),
@@ -150,6 +151,11 @@ fn join(
             meeting.share(card)
         }),
     }
+}
+
+/// The keys that the device will have.
+fn keys(options: &Options) -> Result<Option<Keys>> {
+    Keys::or_from_env(options.device.keys.as_ref()).map_err(|error| Error::Usage(error.to_string()))
 }
 
 fn terms(rank: usize, size: usize, communicators: usize, options: &Options) -> Result<Terms> {

@@ -8,12 +8,14 @@ use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use metaroce_verbs::psp::note;
+use metaroce_verbs::{Keys, Mismatch};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::address::{bare, route_to};
 use super::channel::after;
-use super::meeting::{GRACE, Terms, setup_fault};
+use super::meeting::{GRACE, Terms, key_fault, setup_fault};
 use super::random;
 use crate::{Cause, Fault};
 
@@ -36,7 +38,8 @@ pub trait Store {
     }
 }
 
-/// Holds the random name of the job's latest attempt, under which all other keys are.
+/// Holds the random name of the job's latest attempt, under which all other keys are. It alone is
+/// never sealed, so that a rank with the wrong key can come forward and be told.
 const ATTEMPT: &str = "metaroce/2/attempt";
 /// The most time for the rest of the set-up once all ranks are there, however long they may take
 /// to come: a rank that is silent after that has died, or is behind a firewall.
@@ -54,10 +57,13 @@ struct Arrival {
 /// What rank 0 has gathered, with the nonces of the ranks that it heard.
 type Table<T> = (Vec<u64>, Result<Vec<T>, Fault>);
 
+type Opened<T> = Result<T, (Mismatch, Vec<u8>)>;
+
 pub(super) struct Board<'a> {
     store: &'a dyn Store,
     rank: usize,
     size: usize,
+    keys: Option<Keys>,
     /// For a round. Ranks may finish one this far apart.
     pub timeout: Duration,
     /// Tells a table that was made for us from that of an earlier attempt.
@@ -65,14 +71,20 @@ pub(super) struct Board<'a> {
 }
 
 impl<'a> Board<'a> {
-    pub(super) fn new(store: &'a dyn Store, rank: usize, size: usize, timeout: Duration) -> Self {
-        Self { store, rank, size, timeout, nonce: random() }
+    pub(super) fn new(
+        store: &'a dyn Store,
+        rank: usize,
+        size: usize,
+        keys: Option<Keys>,
+        timeout: Duration,
+    ) -> Self {
+        Self { store, rank, size, keys, timeout, nonce: random() }
     }
 
     /// Waits for all ranks, and gives our address as the others can reach it.
     pub(super) fn meet(&mut self, terms: Terms) -> Result<IpAddr, Fault> {
         if self.rank == 0 {
-            self.set(ATTEMPT, &self.nonce)?;
+            self.set_bytes(ATTEMPT, &encode(&self.nonce))?;
         }
         let master = self.store.host().or_else(|| super::variable("MASTER_ADDR"));
         let address = master.and_then(|host| route_to_host(&host));
@@ -102,14 +114,21 @@ impl<'a> Board<'a> {
             return table.1;
         }
         let (start, deadline, mut joined) = (Instant::now(), after(self.timeout) + GRACE, None);
+        let mut entry = None;
         while Instant::now() < deadline {
-            if let Some(attempt) = self.get::<u64>(ATTEMPT)? {
+            if let Some(attempt) = self.get_bytes(ATTEMPT)? {
+                let attempt = self.decode(ATTEMPT, &attempt)?;
+                let ours = format!("{}/{}", key(attempt), self.rank);
                 if joined.replace(attempt) != Some(attempt) {
-                    self.set(&format!("{}/{}", key(attempt), self.rank), &(self.nonce, &value))?;
+                    entry = Some(self.set(&ours, &(self.nonce, &value))?);
                 }
-                let table = self.get::<Table<T>>(&key(attempt))?;
-                if let Some((_, values)) = table.filter(|table| table.0.contains(&self.nonce)) {
-                    return values;
+                match self.get::<Table<T>>(&key(attempt))? {
+                    Some(Ok((nonces, values))) if nonces.contains(&self.nonce) => return values,
+                    // Otherwise the table is an earlier job's.
+                    Some(Err((why, _))) if self.get_bytes(&format!("{ours}/refused"))? == entry => {
+                        return Err(key_fault(0, why));
+                    }
+                    _ => {}
                 }
             }
             self.pause();
@@ -131,7 +150,11 @@ impl<'a> Board<'a> {
                 entry = self.get(&format!("{key}/{rank}"))?;
             }
             match entry {
-                Some((nonce, value)) => {
+                Some(Err((why, bytes))) => {
+                    self.set_bytes(&format!("{key}/{rank}/refused"), &bytes)?;
+                    values.push(Err(key_fault(rank, why)));
+                }
+                Some(Ok((nonce, value))) => {
                     nonces.push(nonce);
                     values.push(value);
                 }
@@ -150,20 +173,44 @@ impl<'a> Board<'a> {
         sleep(Duration::from_millis(2) + Duration::from_micros(100) * self.size as u32);
     }
 
-    fn set(&self, key: &str, value: &impl Serialize) -> Result<(), Fault> {
-        let bytes = postcard::to_stdvec(value).expect("plain data can be encoded");
-        self.store.set(key, &bytes).map_err(|error| self.failure(key, error))
+    /// Stores `value`, sealed if we have a key, and gives the bytes that it became.
+    fn set(&self, key: &str, value: &impl Serialize) -> Result<Vec<u8>, Fault> {
+        let mut bytes = encode(value);
+        if let Some(keys) = &self.keys {
+            let sealed = note::seal(keys, key, &bytes);
+            bytes = sealed.ok_or_else(|| self.failure(key, "there are no random numbers"))?;
+        }
+        self.set_bytes(key, &bytes).map(|()| bytes)
     }
 
-    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Fault> {
-        let bytes = self.store.get(key).map_err(|error| self.failure(key, error))?;
-        let value = bytes.map(|bytes| postcard::from_bytes(&bytes)).transpose();
-        value.map_err(|_| self.failure(key, "its value is not one of ours"))
+    /// The value of `key`, or else why it does not open and the bytes that it is.
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<Opened<T>>, Fault> {
+        let Some(bytes) = self.get_bytes(key)? else { return Ok(None) };
+        Ok(Some(match note::open(self.keys.as_ref(), key, &bytes) {
+            Ok(contents) => Ok(self.decode(key, &contents)?),
+            Err(mismatch) => Err((mismatch, bytes)),
+        }))
+    }
+
+    fn set_bytes(&self, key: &str, bytes: &[u8]) -> Result<(), Fault> {
+        self.store.set(key, bytes).map_err(|error| self.failure(key, error))
+    }
+
+    fn get_bytes(&self, key: &str) -> Result<Option<Vec<u8>>, Fault> {
+        self.store.get(key).map_err(|error| self.failure(key, error))
+    }
+
+    fn decode<T: DeserializeOwned>(&self, key: &str, bytes: &[u8]) -> Result<T, Fault> {
+        postcard::from_bytes(bytes).map_err(|_| self.failure(key, "its value is not one of ours"))
     }
 
     fn failure(&self, key: &str, error: impl std::fmt::Display) -> Fault {
         setup_fault(self.rank, format!("its store failed at the key {key}: {error}"))
     }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data can be encoded")
 }
 
 fn route_to_host(host: &str) -> Option<IpAddr> {

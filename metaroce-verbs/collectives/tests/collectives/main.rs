@@ -2,6 +2,7 @@
 
 mod faults;
 mod handles;
+mod keys;
 mod messages;
 mod names;
 mod properties;

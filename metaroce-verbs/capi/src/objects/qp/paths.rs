@@ -73,9 +73,12 @@ impl Paths {
         let (from, to) = named[0];
         let mut planes = device.planes_of(from, SocketAddr::new(to, udp_port)).unwrap_or_else(|| {
             let ours = &device.config().planes[usize::from(from)];
-            tell_user(format_args!(
-                "no device at {to} port {udp_port} answers plane {ours}; check METAROCE_PLANES at both ends"
-            ));
+            match device.key_mismatch().filter(|(peer, _)| peer.ip() == to) {
+                Some((_, mismatch)) => tell_user(format_args!("the device at {to} {mismatch}")),
+                None => tell_user(format_args!(
+                    "no device at {to} port {udp_port} answers plane {ours}; check METAROCE_PLANES and METAROCE_KEY_FILE at both ends"
+                )),
+            }
             Vec::new()
         });
         let is_ours = !planes.is_empty();
