@@ -13,6 +13,8 @@ local LONGEST = 8192 + 56
 
 local CONTROL_TYPES = { [0] = "Echo Request", [1] = "Echo Response" }
 
+local HANDSHAKE_KINDS = { "Hello", "Response", "Refusal" }
+
 local ECHO_STATES = {
     [0] = "OK",
     [1] = "No such queue pair",
@@ -117,6 +119,13 @@ field("bytes", "payload", "Payload")
 field("uint32", "payload_len", "Payload length")
 field("uint32", "mcrc", "mCRC", base.HEX)
 field("bool", "mcrc.good", "mCRC is correct")
+field("uint8", "psp.next_header", "Next header")
+field("uint8", "psp.clear_words", "Words in the clear", base.DEC, nil, 0x3f)
+field("uint8", "psp.version", "PSP version", base.DEC, nil, 0x3c)
+field("uint32", "psp.spi", "SPI", base.HEX)
+field("uint64", "psp.iv", "IV")
+field("bytes", "psp.icv", "ICV")
+field("uint8", "handshake", "Key exchange", base.DEC, HANDSHAKE_KINDS)
 field("uint32", "train", "Packets in this datagram")
 
 local function problem(name, group, severity, text)
@@ -423,21 +432,64 @@ local function read_packet(tvb, root, offset, len, is_intact)
     return summary, tree
 end
 
+-- With a key (docs/security.md), a datagram is a message of key exchange or holds PSP packets.
+local PSP_LEN, ICV_LEN = 16, 16
+
+local function is_psp(tvb)
+    if tvb:len() < PSP_LEN or tvb:reported_len() < PSP_LEN + ICV_LEN then return false end
+    local next_header, extension, _, flags = tvb:raw(0, 4):byte(1, 4)
+    return (next_header == 253 or next_header == 59) and extension == 1 and band(flags, 3) == 1
+end
+
+-- The packets of a train differ only from the IV on.
+local function psp_segment_size(tvb)
+    local bytes = tvb:raw(0, tvb:len())
+    local second = bytes:find(bytes:sub(1, 8), PSP_LEN + ICV_LEN + 1, true)
+    return second and second - 1 or tvb:reported_len()
+end
+
+local function read_psp(tvb, root, offset, len)
+    local captured = math.min(len, tvb:len() - offset)
+    local tree = root:add(metaroce, tvb(offset, captured))
+    if captured < PSP_LEN or len < PSP_LEN + ICV_LEN then return "...", tree end
+    local spi, iv = tvb(offset + 4, 4), tvb(offset + 8, 8)
+    tree:add(fields["psp.next_header"], tvb(offset, 1))
+    tree:add(fields["psp.clear_words"], tvb(offset + 2, 1))
+    tree:add(fields["psp.version"], tvb(offset + 3, 1))
+    tree:add(fields["psp.spi"], spi)
+    tree:add(fields["psp.iv"], iv)
+    if captured == len then tree:add(fields["psp.icv"], tvb(offset + len - ICV_LEN, ICV_LEN)) end
+    local summary = ("PSP SPI=0x%08x IV=%s Len=%d"):format(
+        spi:uint(), tostring(iv:uint64()), len - PSP_LEN - ICV_LEN)
+    tree:append_text(", " .. summary)
+    return summary, tree
+end
+
+local function read_handshake(tvb, root)
+    local tree = root:add(metaroce, tvb())
+    tree:add(fields.handshake, tvb(5, 1))
+    return "Key exchange: " .. (HANDSHAKE_KINDS[tvb(5, 1):uint()] or "unknown"), tree
+end
+
 function metaroce.dissector(tvb, pinfo, root)
     local captured, len = tvb:len(), tvb:reported_len()
     if captured == 0 then return 0 end
-    local size, is_intact = len, nil
-    if metaroce.prefs.check_mcrc then
+    local read, size, is_intact = read_packet, len, nil
+    if captured >= 8 and tvb:raw(0, 4) == "MRKX" then
+        read = read_handshake
+    elseif is_psp(tvb) then
+        read, size = read_psp, psp_segment_size(tvb)
+    elseif metaroce.prefs.check_mcrc then
         local bytes, lone = tvb:raw(0, captured), nil
         size, lone = segment_size(bytes, len)
         is_intact = function(offset, count) return lone or (scan(bytes, offset, count)) end
     end
-    local info, first = read_packet(tvb, root, 0, size, is_intact)
+    local info, first = read(tvb, root, 0, size, is_intact)
     if size < len then
         local count, last = math.ceil(len / size), "..."
         first:add(fields.train, count):set_generated()
         for offset = size, captured - 1, size do
-            last = read_packet(tvb, root, offset, math.min(size, len - offset), is_intact)
+            last = read(tvb, root, offset, math.min(size, len - offset), is_intact)
         end
         info = ("[%d packets] %s | %s%s"):format(count, info, count > 2 and "... | " or "", last)
     end

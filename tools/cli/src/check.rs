@@ -1,12 +1,13 @@
 //! `metaroce check`: holds a capture to the rules of 9.2.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use metaroce::wire::Mtu;
-use metaroce_check::capture::{self, CaptureError, DEFAULT_PORTS, Summary};
+use metaroce_check::capture::{self, CaptureError, DEFAULT_PORTS, Summary, Unsealer};
 use metaroce_check::{Checker, Options, Report};
 use serde_json::{Value, json};
 
@@ -29,6 +30,9 @@ pub(crate) struct Args {
     /// The total link rate of the fastest host, which bounds the rate hints.
     #[arg(long, value_name = "GBPS")]
     link_gbps: Option<u32>,
+    /// The traffic keys that the programs logged, with which to open their packets.
+    #[arg(long, value_name = "FILE", env = "METAROCE_KEYLOG")]
+    keylog: Option<OsString>,
 }
 
 fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -47,15 +51,22 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let ports = args.port.clone().unwrap_or(DEFAULT_PORTS);
     let mut checker =
         Checker::new(Options { mtu: args.mtu, link_gbps: args.link_gbps, ..Options::default() });
+    let mut unsealer = match args.keylog.as_ref().filter(|path| !path.is_empty()) {
+        Some(path) => File::open(path)
+            .and_then(Unsealer::from_log)
+            .map_err(|error| Failure::Run(format!("cannot read the key log {path:?}: {error}")))?,
+        None => Unsealer::default(),
+    };
     let summary = File::open(&args.file)
         .map_err(CaptureError::Io)
-        .and_then(|file| capture::check(file, ports.clone(), &mut checker))
+        .and_then(|file| capture::check_sealed(file, ports.clone(), &mut unsealer, &mut checker))
         .map_err(|error| Failure::Run(format!("cannot read {name}: {error}")))?;
     let report = checker.report();
+    let counts = counts(&report, &summary, &unsealer);
     if args.json {
-        print(to_json(&report, &summary))?;
+        print(to_json(&report, &summary, &counts))?;
     } else {
-        print_text(&report, &summary)?;
+        print_text(&report, &counts)?;
     }
 
     let (first, last) = ports.into_inner();
@@ -63,6 +74,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
         (Some(error), _) => format!("cannot read {name} past frame {}: {error}", summary.frames),
         (None, 1) => format!("{name} has 1 violation"),
         (None, count @ 2..) => format!("{name} has {count} violations"),
+        _ if report.packets == 0 && unsealer.without_key > 0 => {
+            format!(
+                "the packets in {name} are sealed; name the log of their keys in METAROCE_KEYLOG"
+            )
+        }
         _ if report.packets == 0 => {
             format!("{name} has no whole Meta-RoCE packet to UDP ports {first}-{last}")
         }
@@ -70,8 +86,10 @@ pub(crate) fn run(args: &Args) -> Outcome {
     }))
 }
 
-/// The counts beside the verdict: each one's JSON key, value and description.
-fn counts(report: &Report, summary: &Summary) -> [(&'static str, u64, &'static str); 8] {
+/// A count beside the verdict: its JSON key, value and description.
+type Count = (&'static str, u64, &'static str);
+
+fn counts(report: &Report, summary: &Summary, unsealer: &Unsealer) -> [Count; 12] {
     [
         ("frames", summary.frames, "frames read"),
         ("other", summary.other, "frames of other traffic"),
@@ -81,12 +99,16 @@ fn counts(report: &Report, summary: &Summary) -> [(&'static str, u64, &'static s
         ("merged", summary.merged, "frames merged by GSO or GRO, split and checked"),
         ("datagrams", report.datagrams, "unreliable datagrams, to which no rule applies"),
         ("restarts", report.restarts, "queue pair restarts"),
+        ("opened", unsealer.opened, "sealed packets, opened and checked"),
+        ("without_key", unsealer.without_key, "sealed packets with no key in the log, not checked"),
+        ("bad_icv", unsealer.bad_icv, "sealed packets with a wrong ICV, not checked"),
+        ("handshakes", unsealer.handshakes, "messages of key exchange"),
     ]
 }
 
-fn print_text(report: &Report, summary: &Summary) -> Outcome {
+fn print_text(report: &Report, counts: &[Count]) -> Outcome {
     print(report)?;
-    for (_, count, what) in counts(report, summary) {
+    for &(_, count, what) in counts {
         if count > 0 {
             print(format_args!("{what}: {count}"))?;
         }
@@ -100,7 +122,7 @@ fn print_text(report: &Report, summary: &Summary) -> Outcome {
     })
 }
 
-fn to_json(report: &Report, summary: &Summary) -> Value {
+fn to_json(report: &Report, summary: &Summary, counts: &[Count]) -> Value {
     let details = report.details.iter().map(|violation| {
         json!({
             "rule": violation.rule.name(),
@@ -130,7 +152,7 @@ fn to_json(report: &Report, summary: &Summary) -> Value {
         "unchecked": unchecked.collect::<Value>(),
         "error": summary.stopped.as_ref().map(ToString::to_string),
     });
-    for (key, count, _) in counts(report, summary) {
+    for &(key, count, _) in counts {
         object[key] = count.into();
     }
     object

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use metaroce_verbs::{DeviceConfig, Profiles, parse_planes};
+use metaroce_verbs::{DeviceConfig, Keys, Profiles, parse_planes};
 
 use crate::outcome::Failure;
 use crate::units::parse_size;
@@ -43,6 +43,7 @@ impl Args {
             config.profiles = config.profiles.with_default(name).map_err(Failure::usage)?;
         }
         config.receive_buffer = self.socket_buffer.unwrap_or(config.receive_buffer);
+        config.keys = Keys::or_from_env(None).map_err(Failure::usage)?;
         Ok(config)
     }
 }

@@ -6,6 +6,7 @@ mod collective;
 mod device;
 mod doctor;
 mod generate;
+mod keygen;
 mod library;
 mod log;
 mod outcome;
@@ -44,6 +45,8 @@ enum Command {
     Completions(generate::Completions),
     /// Check this host's planes, offloads, socket buffers and MTU, and say how to fix them.
     Doctor(doctor::Args),
+    /// Write a new key, with which programs authenticate and encrypt all that they send.
+    Keygen(keygen::Args),
     /// Write the manual pages.
     #[command(hide = true)]
     Man(generate::Man),
@@ -68,6 +71,7 @@ fn main() -> ExitCode {
         Command::Collective(args) => collective::run(&args),
         Command::Completions(args) => args.run(Cli::command()),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Keygen(args) => keygen::run(&args),
         Command::Man(args) => args.run(Cli::command()),
         Command::Perf(args) => perf::run(&args),
         Command::Ping(args) => ping::run(&args),

@@ -93,7 +93,8 @@ impl Path {
 pub(crate) fn run(args: &Args) -> Outcome {
     let mut config = args.device.config()?;
     let mut paths = choose_paths(&args.targets, &mut config.planes)?;
-    exchange(&open(config, &args.targets)?, args, &mut paths)?;
+    let context = open(config, &args.targets)?;
+    exchange(&context, args, &mut paths)?;
     if args.json {
         let planes = paths.iter().enumerate().map(|(plane, path)| to_json(plane, path, args));
         print(json!({"planes": planes.collect::<Value>()}))?;
@@ -106,7 +107,14 @@ pub(crate) fn run(args: &Args) -> Outcome {
     if silent.is_empty() {
         return Ok(());
     }
-    Err(Failure::Run(format!("no answer from {}", silent.join(", "))))
+    let why = match context.key_mismatch() {
+        Some((peer, mismatch)) => format!(": {} {mismatch}", peer.ip()),
+        None if context.config().keys.is_none() => {
+            "; a device with a key answers only its holders".into()
+        }
+        None => String::new(),
+    };
+    Err(Failure::Run(format!("no answer from {}{why}", silent.join(", "))))
 }
 
 /// Pairs each target with a plane. If there are no `planes`, the routes to the targets give them.

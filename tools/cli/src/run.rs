@@ -11,7 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use metaroce_verbs::{Profiles, parse_planes};
+use metaroce_verbs::{Keys, Profiles, parse_planes};
 use nix::sys::statvfs::{FsFlags, Statvfs, statvfs};
 
 use crate::library;
@@ -53,6 +53,12 @@ pub(crate) fn run(args: &Args) -> Outcome {
         Profiles::load(path).map_err(Failure::usage)?;
         command.env("METAROCE_PROFILES", std::path::absolute(path).map_err(Failure::usage)?);
     }
+    for name in ["METAROCE_KEY_FILE", "METAROCE_KEYLOG"] {
+        if let Some(path) = env::var_os(name).filter(|path| !path.is_empty()) {
+            command.env(name, std::path::absolute(path).map_err(Failure::usage)?);
+        }
+    }
+    Keys::or_from_env(None).map_err(Failure::usage)?;
     command.envs(args.udp_port.map(|port| ("METAROCE_UDP_PORT", port.to_string())));
     let links = links_to(&library::find(args.library.as_deref())?).map_err(|error| {
         Failure::Run(format!("cannot make links in {}: {error}", env::temp_dir().display()))

@@ -2,6 +2,7 @@
 
 mod file;
 mod frame;
+mod psp;
 mod train;
 
 use std::io::{self, Read};
@@ -11,6 +12,7 @@ use metaroce::wire::DEFAULT_UDP_PORT;
 
 use self::file::Frame;
 use self::frame::{Content, Dissector};
+pub use self::psp::Unsealer;
 use crate::{Checker, Checksum, Observed};
 
 /// The standard port, and those that further processes on one address take.
@@ -61,6 +63,16 @@ pub fn check(
     ports: RangeInclusive<u16>,
     checker: &mut Checker,
 ) -> Result<Summary, CaptureError> {
+    check_sealed(file, ports, &mut Unsealer::default(), checker)
+}
+
+/// Like [`check`], and also shows it the sealed packets that `unsealer` opens.
+pub fn check_sealed(
+    file: impl Read,
+    ports: RangeInclusive<u16>,
+    unsealer: &mut Unsealer,
+    checker: &mut Checker,
+) -> Result<Summary, CaptureError> {
     let dissector = Dissector { ports };
     let mut summary = Summary::default();
     let result = file::read(file, &mut |frame: Frame<'_>| {
@@ -70,6 +82,16 @@ pub fn check(
             Content::UnknownLink => summary.unknown_link += 1,
             Content::Truncated => summary.truncated += 1,
             Content::Fragmented => summary.fragmented += 1,
+            Content::Datagram(whole)
+                if let Some((packets, merged)) = unsealer.open(whole.payload) =>
+            {
+                summary.merged += u64::from(merged);
+                let checksum = if merged { Checksum::Offloaded } else { whole.checksum };
+                for payload in &packets {
+                    checker
+                        .observe_numbered(Observed { payload, checksum, ..whole }, summary.frames);
+                }
+            }
             Content::Datagram(whole) => match train::segment_size(whole.payload) {
                 None => checker.observe_numbered(whole, summary.frames),
                 Some(size) => {

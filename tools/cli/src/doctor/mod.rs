@@ -2,6 +2,7 @@
 
 mod finding;
 mod host;
+mod key;
 mod planes;
 mod trial;
 
@@ -41,6 +42,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let host = host::examine(buffer.min(MAX_BUFFER), &mut findings);
     let profiles = args.profiles.as_ref().filter(|path| !path.is_empty());
     findings.extend(profiles.map(|path| host::profiles(path.as_ref())));
+    findings.push(key::examine());
     let library = std::env::var_os("METAROCE_LIBRARY");
     findings.push(host::verbs_library(library.as_deref().map(Path::new)));
     let list = args.planes.as_deref().filter(|list| !list.is_empty());

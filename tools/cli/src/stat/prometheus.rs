@@ -11,6 +11,7 @@ pub(super) fn render(devices: &[Device], with_flows: bool) -> String {
         let labels = labels.with("device", &device.device);
         let counters = device.counters.0.iter().map(|(name, &count)| (name.as_str(), count));
         metrics.device(&labels, counters, device.qps.len(), device.regions);
+        metrics.gauge("protected", &labels, u8::from(device.protected));
         for (index, plane) in device.planes.iter().enumerate() {
             let (interface, state) = (plane.interface.as_deref(), [plane.up, plane.drained]);
             metrics.plane(&labels, index, plane.addr, interface, state);

@@ -20,6 +20,9 @@ pub(super) struct Device {
     #[serde(skip, default = "Instant::now")]
     pub(super) taken: Instant,
     pub(super) udp_port: u16,
+    /// Whether it has a key.
+    #[serde(default)]
+    pub(super) protected: bool,
     pub(super) regions: u64,
     pub(super) planes: Vec<Plane>,
     pub(super) counters: Counters,

@@ -9,7 +9,17 @@ use crate::table::Table;
 use crate::units::{gbps, per_second};
 
 /// Counters with these in their names tell of trouble, and are shown once they are above zero.
-const TROUBLE: [&str; 7] = ["drop", "error", "nak", "rnr_sent", "_changes", "lost", "fallback"];
+const TROUBLE: [&str; 9] = [
+    "drop",
+    "error",
+    "nak",
+    "rnr_sent",
+    "_changes",
+    "lost",
+    "fallback",
+    "psp_refused",
+    "mismatches",
+];
 
 /// A thing as it is now, and as it was if it existed.
 struct Change<'a, T> {
@@ -61,13 +71,14 @@ pub(super) fn render(before: &Device, now: &Device, top: usize, with_flows: bool
 fn summary(device: &Device, counters: &Change<'_, Counters>, time: Duration) -> String {
     let count = |name| counters.of(|counters| counters.get(name));
     format!(
-        "device {} of process {} ({}): {} queue pairs, {} regions\n\
+        "device {} of process {} ({}): {} queue pairs, {} regions, {}\n\
          sending {} Gbit/s, receiving {} Gbit/s; {} retransmissions/s, {} marks/s",
         device.device,
         device.pid,
         device.program.escape_debug(),
         device.qps.len(),
         device.regions,
+        if device.protected { "protected with PSP" } else { "not protected" },
         bit_rate(count("bytes_sent"), time),
         bit_rate(count("bytes_received"), time),
         rate(count("retransmits"), time),

@@ -6,6 +6,7 @@ mod collective;
 mod doctor;
 mod formats;
 mod generate;
+mod keys;
 mod perf;
 mod perf_peers;
 mod ping;
@@ -25,7 +26,7 @@ fn metaroce() -> Command {
 /// `program`, without the settings of whoever runs the tests.
 fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     let mut command = Command::new(program);
-    for setting in ["PLANES", "PROFILES", "LOG", "MONITOR", "LIBRARY"] {
+    for setting in ["PLANES", "PROFILES", "LOG", "MONITOR", "LIBRARY", "KEY_FILE", "KEYLOG"] {
         command.env_remove(format!("METAROCE_{setting}"));
     }
     command

@@ -203,6 +203,21 @@ fn the_info_column_sums_up_and_filters_select() {
 
 #[test]
 #[ignore = "needs tshark"]
+fn sealed_packets_show_their_psp_headers() {
+    let train: Vec<_> = (0..3).flat_map(|n| crate::keys::sealed(7 + n, &send(0))).collect();
+    let hello = [&b"MRKX\x01\x01\0\0"[..], &[0; 134]].concat();
+    let frames = dissect(&capture(&[train.clone(), hello]), &[]);
+    let shown = |name: &str| Vec::from_iter(frames[0].iter().map(|packet| &packet[name][0][..]));
+    assert_eq!([shown("psp.spi"), shown("psp.iv")], [["2748"; 3], ["7", "8", "9"]]);
+    assert_eq!([shown("psp.version"), shown("psp.next_header")], [["0"; 3], ["253"; 3]]);
+    assert_eq!(frames[1][0]["handshake"], ["1"]);
+    assert!(frames.iter().flatten().flat_map(Fields::keys).all(|name| !name.contains("expert")));
+    let snapped = dissect(&capture_on(DEFAULT_UDP_PORT, &[train], 60), &[]);
+    assert_eq!(snapped[0][0]["psp.iv"], ["7"]);
+}
+
+#[test]
+#[ignore = "needs tshark"]
 fn preferences_choose_the_ports_and_the_checking() {
     let frames = [2765, 2766, 2893, 2894, 9000].map(|port| ip(true, port, &send(0)));
     let file = pcap(RAW, &frames, 1 << 16);
