@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use metaroce_collectives::Error;
+use metaroce_collectives::{Cause, Error, Fault};
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -25,6 +25,11 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
             Error::Usage(complaint) => Self::Usage(complaint),
+            // People search their logs for these words.
+            Error::NoMessage(_)
+            | Error::Rank(Fault { cause: Cause::Late(_) | Cause::Absent { .. }, .. }) => {
+                Self::Communication(format!("timed out: {error}"), error.rank())
+            }
             error => Self::Communication(error.to_string(), error.rank()),
         }
     }

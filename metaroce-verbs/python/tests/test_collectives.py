@@ -283,6 +283,17 @@ def test_works_and_futures():
     job(work, size=2)
 
 
+def test_the_profiler_shows_each_call():
+    def work(rank):
+        with torch.profiler.profile() as profile:
+            still_works()
+            dist.barrier(async_op=True).wait()
+        names = [event.name for event in profile.events() if "metaroce" in event.name]
+        assert names == ["metaroce:allreduce", "metaroce:barrier"]
+
+    job(work, size=2)
+
+
 def test_the_short_forms_of_a_group():
     def work(rank):
         world, tensor = dist.group.WORLD, torch.ones(1)

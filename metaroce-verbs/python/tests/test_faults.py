@@ -101,14 +101,14 @@ def test_timeouts_name_the_rank_that_is_late():
         )
         dist.barrier()
         if rank == 0:
-            with pytest.raises(DistBackendError, match="rank 1 is alive, but"):
+            with pytest.raises(DistBackendError, match="timed out: rank 1 is alive, but"):
                 dist.recv(ones(1), 1, hurried)
             with pytest.raises(DistBackendError, match=r"rank 1 is alive, but .* 300ms"):
                 dist.all_reduce(ones(1), group=hurried)
             with pytest.raises(DistBackendError, match=r"ranks \[1, 2\] did not arrive"):
                 dist.monitored_barrier(monitored, SOON, wait_all_ranks=True)
             pending = dist.barrier(async_op=True)
-            with pytest.raises(DistBackendError, match="timed out"):
+            with pytest.raises(DistBackendError, match="the wait timed out"):
                 pending.wait(SOON)
             dist.set_timeout(SOON, patient)
             with pytest.raises(DistBackendError, match="300ms"):

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from ._backend import Backend
+from ._work import Work
 
 
 class Group(dist.ProcessGroup):
@@ -30,6 +31,14 @@ class Group(dist.ProcessGroup):
 _latest = threading.local()
 
 
+def _profiled(name: str, call: Callable[[], Work]) -> Work:
+    """The profiler's event lasts until the call has ended."""
+    with torch.profiler.record_function(f"metaroce:{name}") as event:
+        work = call()
+        event._call_end_callbacks_on_future(work.get_future())
+    return work
+
+
 def _pass_on(name: str, last_type: type) -> Callable[..., object]:
     """`last_type` is that of the last argument, in the form of the call that the backend takes."""
     method = getattr(Backend, name)
@@ -42,7 +51,10 @@ def _pass_on(name: str, last_type: type) -> Callable[..., object]:
             and len(arguments) + len(keywords) == arity
             and len(keywords) < 2
         ):
-            work = method(group._backend, *arguments, **keywords)
+            if torch._C._autograd._profiler_enabled():
+                work = _profiled(name, lambda: method(group._backend, *arguments, **keywords))
+            else:
+                work = method(group._backend, *arguments, **keywords)
             if hasattr(_latest, "work"):
                 _latest.work = work
             return work

@@ -23,8 +23,9 @@ class Members:
 
     def translate(self, error: CommunicationError) -> dist.DistBackendError:
         message = f"metaroce: {error}"
-        if self.ranks and error.rank is not None and error.rank < len(self.ranks):
-            message += f" (rank {error.rank} of this group is global rank {self.ranks[error.rank]})"
+        rank = error.rank
+        if rank is not None and rank < len(self.ranks) and self.ranks[rank] != rank:
+            message += f" (rank {rank} of this group is global rank {self.ranks[rank]})"
         return dist.DistBackendError(message)
 
 
