@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
 
 use metaroce_collectives::{self as collectives, Options, Store};
-use metaroce_verbs::{Profiles, parse_planes};
+use metaroce_verbs::{Keys, Profiles, parse_planes};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -19,6 +19,7 @@ use crate::process::interruptibly;
 pub(crate) struct Settings {
     planes: Option<Planes>,
     profiles: Option<PathBuf>,
+    key_file: Option<PathBuf>,
     timeout: Option<Seconds>,
     setup_timeout: Option<Seconds>,
 }
@@ -43,6 +44,9 @@ impl Settings {
         }
         if let Some(path) = self.profiles {
             device.profiles = Profiles::load(path).map_err(usage)?;
+        }
+        if let Some(path) = self.key_file {
+            device.keys = Some(Keys::load(path).map_err(usage)?);
         }
         options.timeout = self.timeout.map_or(options.timeout, |it| it.0);
         options.setup_timeout = self.setup_timeout.map_or(options.setup_timeout, |it| it.0);

@@ -87,6 +87,24 @@ def test_planes_come_from_the_options_or_the_environment(monkeypatch):
     assert job(work, size=2, pg_options={"planes": two}) == [[two, two, ["127.0.0.7"]]] * 2
 
 
+def test_a_key_is_used_by_subgroups_too_and_a_rank_with_another_is_named(tmp_path):
+    def key(name):
+        path = tmp_path / name
+        path.touch(0o600)
+        path.write_text(os.urandom(32).hex() + "\n")
+        return path
+
+    def work(rank):
+        still_works()
+        # Only if rank 0 has inherited the key do the two agree.
+        still_works(dist.new_group(pg_options={"key_file": ours} if rank else {}))
+        with pytest.raises(dist.DistBackendError, match=f"rank {1 - rank} .*key"):
+            dist.new_group(pg_options={"key_file": theirs if rank else ours})
+
+    ours, theirs = key("ours"), key("theirs")
+    job(work, size=2, pg_options={"key_file": ours})
+
+
 def test_with_no_planes_a_rank_takes_the_address_that_leads_to_the_store():
     def work(rank):
         dist.init_process_group("metaroce", "tcp://[::1]:0", rank=0, world_size=1)
@@ -100,6 +118,7 @@ def test_with_no_planes_a_rank_takes_the_address_that_leads_to_the_store():
     [
         ({"planes": "nowhere0"}, "nowhere0"),
         ({"profiles": "/no/such.toml"}, "/no/such.toml"),
+        ({"key_file": "/no/such.key"}, "/no/such.key"),
         ({"plane": "lo"}, "plane"),
         (7, "must be metaroce.Options"),
     ],

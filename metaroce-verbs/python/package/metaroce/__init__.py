@@ -25,6 +25,8 @@ class Options:
     """Local addresses or interface names, one for each plane: `METAROCE_PLANES`."""
     profiles: str | os.PathLike[str] | None = None
     """A profile file: `METAROCE_PROFILES`."""
+    key_file: str | os.PathLike[str] | None = None
+    """The key that encrypts all traffic, from `metaroce keygen`: `METAROCE_KEY_FILE`."""
     timeout: float | None = None
     """The seconds that a call waits for a rank that is alive: `METAROCE_COLLECTIVE_TIMEOUT`."""
     setup_timeout: float | None = None

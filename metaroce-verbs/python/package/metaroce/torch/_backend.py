@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from .. import CommunicationError, Communicator, Handle
+from .. import CommunicationError, Communicator, Handle, Options
 from ._sparse import sum_sparse
 from ._tensors import Loan, only, require_cpu
 from ._work import Backlog, Members, Work
@@ -60,9 +60,12 @@ class Backend(c10d.Backend):
     # Torch keeps only the C++ half of a backend alive.
     _open: ClassVar[list["Backend"]] = []
 
-    def __init__(self, communicator: Communicator, members: Members, timeout: float) -> None:
+    def __init__(
+        self, communicator: Communicator, settings: Options, members: Members, timeout: float
+    ) -> None:
         super().__init__(communicator.rank, communicator.size)
-        self.communicator, self._members, self._timeout = communicator, members, timeout
+        self.communicator, self.settings = communicator, settings
+        self._members, self._timeout = members, timeout
         self._collectives, self._sends = Backlog(), Backlog()
         self._calls = 0
         self._open.append(self)

@@ -1,6 +1,5 @@
 """How a group comes by its communicator, and the shape in which torch gets it."""
 
-import dataclasses
 from collections.abc import Mapping
 
 from torch._C import _distributed_c10d as c10d
@@ -41,22 +40,27 @@ def create(request: c10d._DistributedBackendOptions, pg_options: object) -> Back
             "metaroce can share a group with another backend from torch 2.16 on; "
             'until then, give it its own with new_group(backend="metaroce")'
         )
-    options = _options(pg_options)
+    options, members = _options(pg_options), Members(request.global_ranks_in_group)
     timeout = request.timeout.total_seconds() if options.timeout is None else options.timeout
-    members = Members(request.global_ranks_in_group)
-    world = Backend.of_world()
-    if request.global_ranks_in_group and pg_options is None and world is not None:
-        communicator = world.communicator.subgroup(request.global_ranks_in_group)
+    world = Backend.of_world() if members.ranks else None
+    if world is not None and pg_options is None:
+        communicator = world.communicator.subgroup(members.ranks)
     else:
-        if options.setup_timeout is None:
-            options = dataclasses.replace(options, setup_timeout=timeout)
+        # A subgroup that names only its planes must not lose the job's key.
+        inherited = Options() if world is None else world.settings
+        options = Options(
+            planes=options.planes or inherited.planes,
+            profiles=options.profiles or inherited.profiles,
+            key_file=options.key_file or inherited.key_file,
+            setup_timeout=timeout if options.setup_timeout is None else options.setup_timeout,
+        )
         store, rank, size = _Store(request.store), request.group_rank, request.group_size
         try:
             communicator = Communicator.join_through(store, rank, size, options, host=store.host())
         except CommunicationError as error:
             raise members.translate(error) from None
     _futures.hear_ctrl_c()
-    backend = Backend(communicator, members, timeout)
+    backend = Backend(communicator, options, members, timeout)
     return backend if is_mixed else Group(request.store, backend)
 
 
