@@ -174,6 +174,8 @@ pub(crate) struct Loans {
     next: Ticket,
     /// The largest scratch buffer so far, since fresh pages cost more than a reduction.
     spare: Vec<u8>,
+    /// The empty slots of the last call to end.
+    slots: Vec<Slot>,
 }
 
 impl Loans {
@@ -181,7 +183,7 @@ impl Loans {
         let table = Arc::<Mutex<Table>>::default();
         let access = Access::LOCAL_WRITE | Access::REMOTE_WRITE;
         let region = pd.reg_memory(0, Box::new(Region(Arc::clone(&table))), access)?;
-        Ok(Self { table, region, next: 1, spare: Vec::new() })
+        Ok(Self { table, region, next: 1, spare: Vec::new(), slots: Vec::new() })
     }
 
     /// What peers need, besides a ticket, to write to us.
@@ -207,7 +209,8 @@ impl Loans {
             }
         };
         self.next = first + count;
-        let slots = plan.steps.iter().map(|_| Slot::default()).collect();
+        let mut slots = std::mem::take(&mut self.slots);
+        slots.resize_with(plan.steps.len(), Slot::default);
         let workspace = Workspace::new(plan, lent, &mut self.spare);
         table.loans.insert(first, Loan { workspace, slots, has_sent: false });
         first
@@ -219,15 +222,16 @@ impl Loans {
         let Some(loan) = table.loans.remove(&call) else { return };
         if loan.has_sent {
             let unsent = |step| {
-                let mut copy = Vec::new();
-                loan.workspace.append(loan.source(step)?, &mut copy);
-                Some((call + step as Ticket, copy))
+                let runs = Vec::from_iter(loan.workspace.read_all(loan.source(step)?));
+                Some((call + step as Ticket, runs.concat()))
             };
             table.orphans.extend((0..loan.slots.len()).filter_map(unsent));
             drop(table);
             // Nobody has ticket zero. But to write at all, the device must let go of every slice.
             self.region.write(0, &[0]).expect("the region is registered, and is never leased");
         }
+        self.slots = loan.slots;
+        self.slots.clear();
         let scratch = loan.workspace.into_scratch();
         if scratch.len() > self.spare.len() {
             self.spare = scratch;
@@ -239,9 +243,9 @@ impl Loans {
         call + (plan.steps.len() + plan.peers()[peer].first_arrival) as Ticket
     }
 
-    /// Appends the message that `step` sends from `span`.
-    pub(crate) fn copy_out(&self, call: Ticket, span: Span, message: &mut Vec<u8>) {
-        self.table.lock().loan(call).workspace.append(span, message);
+    /// Gives `append` the bytes of `span`, in order.
+    pub(crate) fn copy_out(&self, call: Ticket, span: Span, append: impl FnMut(&[u8])) {
+        self.table.lock().loan(call).workspace.read_all(span).for_each(append);
     }
 
     /// The message of `step` for the device to send, until [`on_sent`](Self::on_sent).

@@ -109,10 +109,9 @@ impl Workspace {
         }))
     }
 
-    /// Adds all of `span` to `message`.
-    pub(super) fn append(&self, span: Span, message: &mut Vec<u8>) {
-        let runs = self.read(span, 0..self.plan.bytes(span)).into_iter().flatten();
-        runs.for_each(|run| message.extend_from_slice(run));
+    /// All of `span`, in runs.
+    pub(super) fn read_all(&self, span: Span) -> impl Iterator<Item = &[u8]> {
+        self.read(span, 0..self.plan.bytes(span)).into_iter().flatten()
     }
 
     /// Gives `change` each run of `span`, with the elements of `span` that it holds.

@@ -130,17 +130,16 @@ impl Dispatch {
         let fault = outcome.as_ref().err().cloned();
         let call = self.end(ticket, outcome.map_err(Error::from));
         let Some((call, fault)) = call.zip(fault) else { return };
-        match call.identity().key {
+        match call.key {
             Key { sender: Some(_), .. } if fault.cause == Cause::Left => {}
-            key => self.accuse(&call.identity().group, Some(key), fault),
+            key => self.accuse(&call.group, Some(key), fault),
         }
     }
 
-    fn end(&mut self, ticket: Ticket, outcome: Result<super::Envelope>) -> Option<Running> {
-        let call = self.running.remove(&ticket)?;
-        self.tickets.remove(&call.identity().key);
-        self.io.loans.end(ticket);
-        self.outcomes.record(call.identity().id, outcome);
+    fn end(&mut self, ticket: Ticket, outcome: Result<super::Envelope>) -> Option<Identity> {
+        let call = self.running.remove(&ticket)?.end(&mut self.io);
+        self.tickets.remove(&call.key);
+        self.outcomes.record(call.id, outcome);
         Some(call)
     }
 
@@ -262,7 +261,7 @@ impl Dispatch {
         if self.turn_away(peer, key) || !is_ahead {
             return self.refund(peer, part, elements);
         }
-        if !self.mailbox.keep(Early { peer, header, part, elements: elements.to_vec() }) {
+        if !self.mailbox.keep(Early { peer, header, part, elements: elements.into() }) {
             return self.io.links.fail(peer, false);
         }
         if is_new_send && let Some((id, receive)) = self.mailbox.match_send(header) {

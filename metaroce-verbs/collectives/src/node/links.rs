@@ -14,7 +14,7 @@ use metaroce_verbs::{
 use rustc_hash::FxHashMap;
 
 use super::directory::Directory;
-use super::message::{HEADER_BYTES, Message};
+use super::message::{Encoded, HEADER_BYTES, Message};
 use crate::memory::{Loans, Ticket};
 use crate::plan::EAGER_BYTES;
 
@@ -231,7 +231,7 @@ impl Links {
         link.credit.checked_sub(OVERHEAD + bytes).map(|rest| link.credit = rest).is_some()
     }
 
-    pub(super) fn send_copy(&mut self, peer: usize, message: Vec<u8>) {
+    pub(super) fn send_copy(&mut self, peer: usize, message: Encoded) {
         self.post(peer, SendWr::send(DATA, entry(message)));
     }
 
@@ -407,10 +407,6 @@ impl Links {
     }
 }
 
-fn entry(message: Vec<u8>) -> Sge {
-    if message.len() <= metaroce_verbs::Inline::MAX {
-        Sge::inline(&message)
-    } else {
-        message.into()
-    }
+fn entry(message: Encoded) -> Sge {
+    if message.spilled() { message.into_vec().into() } else { Sge::inline(&message) }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::groups::Group;
 use super::links::{CREDIT, OVERHEAD};
@@ -22,7 +23,7 @@ pub(super) struct Early {
     pub peer: usize,
     pub header: Header,
     pub part: Part,
-    pub elements: Vec<u8>,
+    pub elements: SmallVec<[u8; 32]>,
 }
 
 /// A receive that has no send yet.
@@ -54,7 +55,7 @@ impl Posted {
 
 #[derive(Debug, Default)]
 pub(super) struct Mailbox {
-    early: FxHashMap<Key, Vec<Early>>,
+    early: FxHashMap<Key, SmallVec<[Early; 1]>>,
     /// What each peer's early messages count for.
     held: FxHashMap<usize, usize>,
     /// The sends that have no receive yet, oldest first.
@@ -81,7 +82,7 @@ impl Mailbox {
         self.early.contains_key(&key)
     }
 
-    pub(super) fn take(&mut self, key: Key) -> Vec<Early> {
+    pub(super) fn take(&mut self, key: Key) -> SmallVec<[Early; 1]> {
         let messages = self.early.remove(&key).unwrap_or_default();
         for early in &messages {
             self.held.entry(early.peer).and_modify(|held| *held -= OVERHEAD + early.elements.len());

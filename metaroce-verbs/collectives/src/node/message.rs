@@ -1,6 +1,8 @@
 //! What ranks say to each other in version 2 of the protocol. Postcard encodes it.
 
+use metaroce_verbs::Inline;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::memory::Ticket;
 use crate::plan::{Counts, Spec};
@@ -116,10 +118,13 @@ pub(super) enum Message {
 /// Room for any message but for the elements after it, or for the text in a fault.
 pub(super) const HEADER_BYTES: usize = 160;
 
+/// A message's bytes. Those of a small one need no allocation, here or in the device.
+pub(super) type Encoded = SmallVec<[u8; Inline::MAX]>;
+
 impl Message {
     /// Leaves room for `more` bytes after it.
-    pub(super) fn encode(&self, more: usize) -> Vec<u8> {
-        let room = Vec::with_capacity(HEADER_BYTES + more);
+    pub(super) fn encode(&self, more: usize) -> Encoded {
+        let room = Encoded::with_capacity(if more < Inline::MAX { 0 } else { HEADER_BYTES + more });
         postcard::to_extend(self, room).expect("plain data can be encoded")
     }
 }

@@ -98,7 +98,7 @@ impl Newcomer {
         let directory = Directory::new((rank, cards), postbox, context.clone(), options.wiring)?;
         let hosts = directory.hosts();
         let links = Links::new(pd, cq.clone(), directory, cards.len())?;
-        let driver = Arc::new(Driver::new(cq, Dispatch::new(rank, Io { links, loans })));
+        let driver = Arc::new(Driver::new(cq, Dispatch::new(rank, Io::new(links, loans))));
         let background = thread::Builder::new().name("metaroce-coll".into()).spawn({
             let driver = Arc::clone(&driver);
             move || driver.stand_by()

@@ -9,7 +9,7 @@ use super::message::{Header, Key, Message, Part, Presence, Stamp};
 use super::roll_call::RollCall;
 use super::{CallId, Envelope};
 use crate::memory::{Lent, Loans, Ticket};
-use crate::plan::{self, Action, Exchange, Execution, Plan};
+use crate::plan::{self, Action, Exchange, Execution, Ledger, Plan};
 use crate::{Cause, Fault};
 
 /// How often the ranks that keep a call waiting are probed.
@@ -49,6 +49,14 @@ impl Clock {
 pub(super) struct Io {
     pub links: Links,
     pub loans: Loans,
+    /// That of the last call to end, so that calls which follow each other allocate nothing.
+    ledger: Ledger,
+}
+
+impl Io {
+    pub(super) fn new(links: Links, loans: Loans) -> Self {
+        Self { links, loans, ledger: Ledger::default() }
+    }
 }
 
 /// What names a call, to its caller and to the other ranks.
@@ -108,7 +116,7 @@ impl Exchange for Wire<'_> {
         if has_room {
             let (span, wide) = call.source(step);
             let mut message = call.message(peer, Part::Data { index, wide }).encode(bytes);
-            io.loans.copy_out(call.ticket, span, &mut message);
+            io.loans.copy_out(call.ticket, span, |run| message.extend_from_slice(run));
             io.links.send_copy(call.member(peer), message);
         }
         has_room
@@ -154,8 +162,16 @@ impl Running {
         plan.peers().iter().for_each(|peer| io.links.connect(identity.group.members[peer.rank]));
         let ticket = io.loans.begin(Arc::clone(&plan), lent);
         let sender = Sender { identity, plan: Arc::clone(&plan), ticket, invitations: Vec::new() };
-        let execution = Execution::start(plan, &mut Wire(&sender, io));
+        let execution =
+            Execution::start_with(std::mem::take(&mut io.ledger), plan, &mut Wire(&sender, io));
         Self { sender, execution, clock: Clock::new(timeout), roll_call: None, fault: None }
+    }
+
+    /// Gives the memory back to the caller, whether or not the call is done.
+    pub(super) fn end(self, io: &mut Io) -> Identity {
+        io.loans.end(self.sender.ticket);
+        io.ledger = self.execution.into_ledger();
+        self.sender.identity
     }
 
     pub(super) fn identity(&self) -> &Identity {

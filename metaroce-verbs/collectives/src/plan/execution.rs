@@ -56,15 +56,21 @@ struct PeerState {
     unacknowledged: usize,
 }
 
-/// One call on one rank. Tell it what has happened, and then let it [`advance`](Self::advance).
-#[derive(Debug)]
-pub struct Execution {
-    plan: Arc<Plan>,
+/// What an [`Execution`] keeps track of. The next one can use its memory again.
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
     steps: Vec<StepState>,
     peers: Vec<PeerState>,
     /// The steps that can be taken: sends, and all others.
     sends: BinaryHeap<Reverse<usize>>,
     local: BinaryHeap<Reverse<usize>>,
+}
+
+/// One call on one rank. Tell it what has happened, and then let it [`advance`](Self::advance).
+#[derive(Debug)]
+pub struct Execution {
+    plan: Arc<Plan>,
+    ledger: Ledger,
     in_flight: usize,
     unfinished: usize,
 }
@@ -72,20 +78,23 @@ pub struct Execution {
 impl Execution {
     /// Invites the peers that need it. Nothing else is sent before the first `advance`.
     pub fn start(plan: Arc<Plan>, exchange: &mut impl Exchange) -> Self {
+        Self::start_with(Ledger::default(), plan, exchange)
+    }
+
+    pub(crate) fn start_with(
+        mut ledger: Ledger,
+        plan: Arc<Plan>,
+        exchange: &mut impl Exchange,
+    ) -> Self {
         let steps = plan.steps.iter().map(|step| StepState { waits: step.waits, arrived: false });
         let peers = plan.peers.iter().map(|peer| PeerState {
             expected: peer.sends + peer.receives.len(),
             ..PeerState::default()
         });
-        let mut this = Self {
-            steps: steps.collect(),
-            peers: peers.collect(),
-            sends: BinaryHeap::new(),
-            local: BinaryHeap::new(),
-            in_flight: 0,
-            unfinished: plan.steps.len(),
-            plan: Arc::clone(&plan),
-        };
+        ledger.steps.extend(steps);
+        ledger.peers.extend(peers);
+        let mut this =
+            Self { ledger, in_flight: 0, unfinished: plan.steps.len(), plan: Arc::clone(&plan) };
         for (index, step) in plan.steps.iter().enumerate() {
             if step.waits == 0 {
                 this.release(index, exchange);
@@ -97,6 +106,16 @@ impl Execution {
             }
         }
         this
+    }
+
+    /// Its ledger, wiped.
+    pub(crate) fn into_ledger(mut self) -> Ledger {
+        let Ledger { steps, peers, sends, local } = &mut self.ledger;
+        steps.clear();
+        peers.clear();
+        sends.clear();
+        local.clear();
+        self.ledger
     }
 
     /// What it carries out.
@@ -111,42 +130,42 @@ impl Execution {
 
     /// Whether a message has yet to come from `peer`, or to leave for it.
     pub(crate) fn expects(&self, peer: usize) -> bool {
-        self.peers[peer].expected > 0
+        self.ledger.peers[peer].expected > 0
     }
 
     /// Whether that is so, or `peer` has yet to acknowledge one.
     pub(crate) fn awaits(&self, peer: usize) -> bool {
-        self.expects(peer) || self.peers[peer].unacknowledged > 0
+        self.expects(peer) || self.ledger.peers[peer].unacknowledged > 0
     }
 
     /// `peer` wants an invitation.
     pub fn on_asked(&mut self, peer: usize, exchange: &mut impl Exchange) {
-        if !std::mem::replace(&mut self.peers[peer].invited, true) {
+        if !std::mem::replace(&mut self.ledger.peers[peer].invited, true) {
             exchange.invite(peer);
         }
     }
 
     /// `peer` has invited us.
     pub fn on_invited(&mut self, peer: usize) {
-        self.peers[peer].writable = true;
+        self.ledger.peers[peer].writable = true;
     }
 
     /// All of the message for this step is here.
     pub fn on_arrived(&mut self, step: usize) {
         if let Action::Receive { peer, .. } = self.plan.steps[step].action
-            && !std::mem::replace(&mut self.steps[step].arrived, true)
+            && !std::mem::replace(&mut self.ledger.steps[step].arrived, true)
         {
-            self.peers[peer].expected -= 1;
-            self.local.extend((self.steps[step].waits == 0).then_some(Reverse(step)));
+            self.ledger.peers[peer].expected -= 1;
+            self.ledger.local.extend((self.ledger.steps[step].waits == 0).then_some(Reverse(step)));
         }
     }
 
     /// The peer has all that this step wrote.
     pub fn on_delivered(&mut self, step: usize) {
         if let Action::Send { peer, from, .. } = self.plan.steps[step].action {
-            self.peers[peer].unacknowledged -= 1;
+            self.ledger.peers[peer].unacknowledged -= 1;
             self.in_flight -= self.plan.bytes(from);
-            self.local.push(Reverse(step));
+            self.ledger.local.push(Reverse(step));
         }
     }
 
@@ -156,14 +175,14 @@ impl Execution {
             // Sends go first, so that the network works while we copy. And they go in order: in
             // that of the invitations, all ranks would send to the same one at once.
             while self.in_flight < self.plan.window.max(1)
-                && let Some(Reverse(step)) = self.sends.pop()
+                && let Some(Reverse(step)) = self.ledger.sends.pop()
             {
                 if !self.send(step, exchange) {
-                    self.sends.push(Reverse(step));
+                    self.ledger.sends.push(Reverse(step));
                     break;
                 }
             }
-            let Some(Reverse(step)) = self.local.pop() else { return };
+            let Some(Reverse(step)) = self.ledger.local.pop() else { return };
             if !matches!(self.plan.steps[step].action, Action::Send { .. }) {
                 exchange.apply(step);
             }
@@ -173,7 +192,7 @@ impl Execution {
 
     /// Asks `peer` for an invitation, which also shows it what call we are in.
     pub(crate) fn ask(&mut self, peer: usize, exchange: &mut impl Exchange) {
-        if !std::mem::replace(&mut self.peers[peer].asked, true) {
+        if !std::mem::replace(&mut self.ledger.peers[peer].asked, true) {
             exchange.ask(peer);
         }
     }
@@ -182,7 +201,7 @@ impl Execution {
     fn send(&mut self, step: usize, exchange: &mut impl Exchange) -> bool {
         let Action::Send { peer, index, from } = self.plan.steps[step].action else { return true };
         let message = Message { step, peer, index, bytes: self.plan.bytes(from) };
-        let (is_eager, state) = (self.plan.is_eager(from), &mut self.peers[peer]);
+        let (is_eager, state) = (self.plan.is_eager(from), &mut self.ledger.peers[peer]);
         if is_eager && exchange.send_copy(message) {
             state.expected -= 1;
             self.finish(step, exchange);
@@ -205,8 +224,8 @@ impl Execution {
         self.unfinished -= 1;
         for nth in 0..self.plan.steps[step].followers.len() {
             let follower = self.plan.steps[step].followers[nth] as usize;
-            self.steps[follower].waits -= 1;
-            if self.steps[follower].waits == 0 {
+            self.ledger.steps[follower].waits -= 1;
+            if self.ledger.steps[follower].waits == 0 {
                 self.release(follower, exchange);
             }
         }
@@ -215,9 +234,9 @@ impl Execution {
     /// No earlier step holds this one up any longer.
     fn release(&mut self, step: usize, exchange: &mut impl Exchange) {
         match self.plan.steps[step].action {
-            Action::Send { .. } => self.sends.push(Reverse(step)),
-            Action::Receive { .. } if !self.steps[step].arrived => exchange.open(step),
-            _ => self.local.push(Reverse(step)),
+            Action::Send { .. } => self.ledger.sends.push(Reverse(step)),
+            Action::Receive { .. } if !self.ledger.steps[step].arrived => exchange.open(step),
+            _ => self.ledger.local.push(Reverse(step)),
         }
     }
 }

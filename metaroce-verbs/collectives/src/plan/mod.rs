@@ -14,6 +14,7 @@ mod tests;
 
 use std::ops::Range;
 
+pub(crate) use self::execution::Ledger;
 pub use self::execution::{Exchange, Execution, Message};
 pub use self::layout::{Layout, Network};
 use crate::schedule::{Algorithm, Collective, share};

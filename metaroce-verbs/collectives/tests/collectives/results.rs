@@ -1,7 +1,7 @@
 //! What healthy jobs compute.
 
 use metaroce_collectives::schedule::share;
-use metaroce_collectives::{Communicator, Element, Launch, Op, Options, bf16, f16};
+use metaroce_collectives::{Communicator, Element, Launch, Op, Options, Request, bf16, f16};
 
 use crate::{in_parallel, job, launch};
 
@@ -160,4 +160,18 @@ fn communicators_do_not_wait_for_each_other() {
         in_parallel(communicators.into_iter().enumerate(), work);
         last.into_iter().for_each(|last| work((2, last)));
     });
+}
+
+#[test]
+fn a_small_call_allocates_nothing() {
+    let mut ranks = Communicator::loopback(2, &Options::default()).unwrap();
+    let allocations = (0..100).map(|_| {
+        let other = ranks[1].start(Request::all_reduce([1_i64], Op::Sum));
+        let call = || ranks[0].all_reduce(&mut [1_i64], Op::Sum).unwrap();
+        let allocations = allocation_counter::measure(call).count_total;
+        other.wait().unwrap();
+        allocations
+    });
+    // The first call does, and so does one that has to sleep.
+    assert_eq!(allocations.min(), Some(0));
 }
