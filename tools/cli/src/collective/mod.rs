@@ -46,10 +46,10 @@ pub(crate) struct Args {
     /// The type of the elements.
     #[arg(long = "type", value_name = "TYPE", default_value = "f32")]
     data_type: Type,
-    /// The reduction, for all-reduce and reduce-scatter.
+    /// The reduction, for all-reduce, reduce-scatter and reduce.
     #[arg(long, default_value = "sum")]
     op: Reduction,
-    /// The root, for broadcast.
+    /// The root, for broadcast, reduce, gather and scatter.
     #[arg(long, value_name = "RANK", default_value_t = 0)]
     root: usize,
     /// Check every timed call too, and not only the calls before and after them.
@@ -73,6 +73,9 @@ enum Kind {
     Broadcast,
     AllToAll,
     Barrier,
+    Reduce,
+    Gather,
+    Scatter,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -81,6 +84,8 @@ enum Type {
     Bf16,
     F32,
     F64,
+    I8,
+    I16,
     I32,
     I64,
 }
@@ -102,12 +107,17 @@ impl Args {
             Kind::Broadcast => Collective::Broadcast { root: self.root },
             Kind::AllToAll => Collective::AllToAll,
             Kind::Barrier => Collective::Barrier,
+            Kind::Reduce => Collective::Reduce { root: self.root },
+            Kind::Gather => Collective::Gather { root: self.root },
+            Kind::Scatter => Collective::Scatter { root: self.root },
         }
     }
 
     /// The reduction, if the collective has one.
     fn op(&self) -> Option<Op> {
-        matches!(self.collective, Kind::AllReduce | Kind::ReduceScatter).then_some(match self.op {
+        let reduces =
+            matches!(self.collective, Kind::AllReduce | Kind::ReduceScatter | Kind::Reduce);
+        reduces.then_some(match self.op {
             Reduction::Sum => Op::Sum,
             Reduction::Product => Op::Product,
             Reduction::Min => Op::Min,
@@ -165,6 +175,8 @@ fn run_rank(mut communicator: Communicator, args: &Args) -> Outcome {
         Type::Bf16 => sweep::run::<bf16>,
         Type::F32 => sweep::run::<f32>,
         Type::F64 => sweep::run::<f64>,
+        Type::I8 => sweep::run::<i8>,
+        Type::I16 => sweep::run::<i16>,
         Type::I32 => sweep::run::<i32>,
         Type::I64 => sweep::run::<i64>,
     };

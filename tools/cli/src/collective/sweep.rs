@@ -17,7 +17,12 @@ const WARM_UP: u64 = 2;
 pub(super) fn run<T: Element + From<i8>>(communicator: &mut Communicator, args: &Args) -> Outcome {
     let mut report = Report::start(args, communicator, T::TYPE)?;
     for size in args.sizes() {
-        let unit = if args.collective() == Collective::AllToAll { communicator.size() } else { 1 };
+        let unit = match args.collective() {
+            Collective::AllToAll | Collective::Gather { .. } | Collective::Scatter { .. } => {
+                communicator.size()
+            }
+            _ => 1,
+        };
         let len = size.div_ceil(unit * size_of::<T>()).saturating_mul(unit);
         let workload = Workload::<T>::new(communicator, args.collective(), args.op(), len)?;
         report.add(Trial { communicator, workload, tally: Tally::default() }.run(args, len)?)?;

@@ -34,10 +34,13 @@ impl<T: Element + From<i8>> Workload<T> {
         len: usize,
     ) -> Result<Self, Failure> {
         let own = communicator.share(len).len();
+        let at_root = |root| if root == communicator.rank() { len } else { 0 };
         let (input, output) = match collective {
             Collective::ReduceScatter => (len, own),
             Collective::AllGather => (own, len),
             Collective::AllToAll => (len, len),
+            Collective::Gather { root } => (own, at_root(root)),
+            Collective::Scatter { root } => (at_root(root), own),
             _ => (0, len),
         };
         let (rank, ranks) = (communicator.rank(), communicator.size());
@@ -65,6 +68,9 @@ impl<T: Element + From<i8>> Workload<T> {
             Collective::Broadcast { root } => ranks.broadcast(output, root),
             Collective::AllToAll => ranks.all_to_all(input, output),
             Collective::Barrier => ranks.barrier(),
+            Collective::Reduce { root } => ranks.reduce(output, op, root),
+            Collective::Gather { root } => ranks.gather(input, output, root),
+            Collective::Scatter { root } => ranks.scatter(input, output, root),
             other => unreachable!("no flag selects {other}"),
         }
     }
@@ -78,10 +84,17 @@ impl<T: Element + From<i8>> Workload<T> {
         let reduced = |from| differences(&self.output, &self.period(from, |at| self.reduced(at)));
         let ranks = 0..self.ranks;
         match self.collective {
-            Collective::AllReduce | Collective::Barrier => reduced(0..len),
+            Collective::Reduce { root } if root != self.rank => copied(0..len, self.rank, 0..len),
+            Collective::Gather { root } if root != self.rank => 0,
+            Collective::AllReduce | Collective::Reduce { .. } | Collective::Barrier => {
+                reduced(0..len)
+            }
             Collective::ReduceScatter => reduced(part(self.rank)),
             Collective::Broadcast { root } => copied(0..len, root, 0..len),
-            Collective::AllGather => ranks.map(|r| copied(part(r), r, 0..part(r).len())).sum(),
+            Collective::Scatter { root } => copied(0..self.output.len(), root, part(self.rank)),
+            Collective::AllGather | Collective::Gather { .. } => {
+                ranks.map(|r| copied(part(r), r, 0..part(r).len())).sum()
+            }
             Collective::AllToAll => ranks.map(|r| copied(part(r), r, part(self.rank))).sum(),
             other => unreachable!("no flag selects {other}"),
         }

@@ -20,6 +20,9 @@ fn each_collective_is_swept_and_checked() {
         ("all-gather --type i64", 0.8),
         ("broadcast --root 3", 1.0),
         ("all-to-all --type f64", 0.8),
+        ("reduce --root 2 --type i8 --op max", 1.0),
+        ("gather --root 4 --type i16", 0.8),
+        ("scatter --root 1", 0.8),
     ] {
         let rows = results(&format!("{arguments} --ranks 5 -b 6 -e 1MiB -f 200 -n 2 --verify"));
         assert_eq!(rows.len(), 3);
@@ -37,7 +40,7 @@ fn each_collective_is_swept_and_checked() {
 
 #[test]
 fn bad_arguments_are_status_2() {
-    for arguments in ["gather", "--ranks 0", "-b 2 -e 1", "broadcast --ranks 2 --root 2"] {
+    for arguments in ["all-scatter", "--ranks 0", "-b 2 -e 1", "broadcast --ranks 2 --root 2"] {
         let output = run(&format!("collective {arguments}"));
         assert_eq!(output.status.code(), Some(2), "{arguments}");
     }
