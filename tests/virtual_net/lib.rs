@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod digest;
+mod nat;
 mod net;
 mod packet;
 mod plane;
@@ -25,6 +26,7 @@ mod verbs;
 
 use std::time::Duration;
 
+pub use nat::Nat;
 pub use net::{Net, Setup};
 pub use packet::{Action, Held, Sent};
 pub use plane::Plane;

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use metaroce::profile::Profile;
-use metaroce::proto::{Arrival, Engine, EngineConfig, Time};
+use metaroce::proto::{Arrival, Engine, EngineConfig, Route, Time};
 use metaroce::wire::{self, DEFAULT_UDP_PORT, Header, Mtu};
 use metaroce_check::{Checker, Observed, Options};
 
 use crate::digest::Digest;
 use crate::packet::Collector;
 use crate::plane::Link;
-use crate::{Action, Held, Plane, Sent};
+use crate::{Action, Held, Nat, Plane, Sent};
 
 const FIRST_SOURCE_PORT: u16 = 49152;
 /// Steps at one instant after which the engines are taken to be spinning.
@@ -84,6 +84,8 @@ pub struct Net {
     pub log: Vec<Sent>,
     /// The packets that the filter has kept, oldest first.
     pub held: Vec<Held>,
+    /// A NAT in front of one host.
+    pub nat: Option<Nat>,
     pub(crate) engines: Vec<Engine>,
     now: Time,
     rng: Rng,
@@ -110,15 +112,7 @@ impl Net {
     /// The same, for a caller that reports the seed itself.
     pub fn quiet(setup: Setup) -> Self {
         let mut rng = Rng::with_seed(setup.seed);
-        let engine = |host| {
-            let mut config = EngineConfig::new(setup.planes, rng.u128(..));
-            config.profile = Arc::new(setup.profile.clone());
-            config.addresses =
-                (0..setup.planes).map(|plane| Self::addr(host, plane).ip()).collect();
-            (setup.configure)(host, &mut config);
-            Engine::new(config).expect("the setup is valid")
-        };
-        let engines = (0..setup.hosts).map(engine).collect();
+        let engines = (0..setup.hosts).map(|host| Self::boot(&setup, host, &mut rng)).collect();
         let hosts = (0..setup.hosts)
             .map(|host| (0..setup.planes).map(|plane| Self::addr(host, plane).ip()).collect())
             .collect();
@@ -127,6 +121,7 @@ impl Net {
             checker: Some(Checker::new(Options { complete: true, hosts, ..Options::default() })),
             log: Vec::new(),
             held: Vec::new(),
+            nat: None,
             engines,
             now: setup.start,
             rng,
@@ -141,6 +136,19 @@ impl Net {
             steps_this_instant: 0,
             setup,
         }
+    }
+
+    fn boot(setup: &Setup, host: usize, rng: &mut Rng) -> Engine {
+        let mut config = EngineConfig::new(setup.planes, rng.u128(..));
+        config.profile = Arc::new(setup.profile.clone());
+        config.addresses = (0..setup.planes).map(|plane| Self::addr(host, plane).ip()).collect();
+        (setup.configure)(host, &mut config);
+        Engine::new(config).expect("the setup is valid")
+    }
+
+    /// Kills the process on `host`, and starts another that knows nothing.
+    pub fn restart(&mut self, host: usize) {
+        self.engines[host] = Self::boot(&self.setup, host, &mut self.rng);
     }
 
     /// Where `host` listens on `plane`.
@@ -299,10 +307,10 @@ impl Net {
             {}
             for (route, train) in out.trains {
                 self.trains += 1;
-                let from = SocketAddr::new(
-                    Self::addr(host, route.port.into()).ip(),
-                    FIRST_SOURCE_PORT + route.entropy,
-                );
+                let mut from = Self::addr(host, route.port.into());
+                if route.entropy != Route::LISTENING {
+                    from.set_port(FIRST_SOURCE_PORT + route.entropy);
+                }
                 for (header, payload_len, bytes) in train {
                     self.launch(
                         Sent {
@@ -337,7 +345,12 @@ impl Net {
             self.log.push(sent);
         }
         // A packet travels on its sender's plane and arrives at the port that it is addressed to.
-        let Some((to, port)) = Self::place(route.to) else { return };
+        let ends = match &mut self.nat {
+            Some(nat) => nat.translate(self.now, from, route.to),
+            None => Some((from, route.to)),
+        };
+        let Some((from, to)) = ends else { return };
+        let Some((to, port)) = Self::place(to) else { return };
         let (plane, rng) = (&self.planes[usize::from(route.port)], &mut self.rng);
         let at = plane.uplink(
             &mut self.links[host][usize::from(route.port)],

@@ -81,6 +81,7 @@ fn pair(stats: &PairStats) -> String {
         PairState::RemoteDown => "remote-down",
         PairState::Silent => "silent",
         PairState::Lossy => "lossy",
+        PairState::Unproven => "unproven",
         _ => "unknown",
     };
     object([

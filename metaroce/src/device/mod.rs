@@ -33,6 +33,8 @@ use self::driver::Driver;
 use self::network::UdpNetwork;
 use crate::proto::{self, Engine, Notification, PortPair, Time};
 pub use crate::psp::{KeyError, Keys, Mismatch, PspCounters};
+#[doc(hidden)] // For the verbs.
+pub use crate::udp::with_numeric_scope;
 pub use crate::udp::{Interface, OpenError, Plane, SocketCounters, parse_planes, route_payload};
 
 /// Why a device could not be opened.

@@ -129,6 +129,9 @@ impl UdpNetwork {
         self.next_link_check = now + LINK_CHECK_INTERVAL;
         if let Some(up) = self.stage.sockets.link_states() {
             (0..self.planes).for_each(|port| engine.set_link(port, up.contains(port)));
+            for (port, interface) in (0..).zip(self.stage.sockets.interfaces()) {
+                interface.inspect(|interface| engine.set_link_mtu(port, interface.mtu));
+            }
         }
     }
 }

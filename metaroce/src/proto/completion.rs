@@ -158,6 +158,11 @@ pub enum WcStatus {
     /// A bind or a local invalidation named a window, region, range or right that it may not.
     #[error("the memory window cannot be bound or invalidated like that")]
     MwBindErr,
+    /// Nothing got through, and a local interface no longer carries packets of the agreed MTU.
+    #[error(
+        "the MTU of a local interface fell below the connection's; restore it, or connect again"
+    )]
+    LocMtuErr,
 }
 
 impl From<NakCode> for WcStatus {

@@ -121,6 +121,8 @@ counters! {
     echoes_sent,
     /// Echo requests answered.
     echoes_answered,
+    /// Probes that proved a path at set-up, or that keep one open through NAT.
+    probes_sent,
 
     /// Messages that unreliable datagram queue pairs sent. They do not count as data packets.
     datagrams_sent,

@@ -8,9 +8,10 @@ use super::agenda::Agenda;
 use super::cc::RateSharing;
 use super::message::Stores;
 use super::notices::{Notice, Notices};
-use super::peer::Peers;
-use super::port::LocalPorts;
-use super::{Addressing, Arrival, Counters, Route, Telemetry, Time};
+use super::peer::{PeerId, Peers};
+use super::port::{LocalPorts, Pins};
+use super::survey::Surveys;
+use super::{Addressing, Arrival, Counters, Route, RtrAttr, SurveyId, Telemetry, Time};
 use crate::wire::{Body, Header};
 
 #[derive(Debug)]
@@ -27,6 +28,8 @@ pub(crate) struct Host {
     /// Spreads the first flows of different devices over the ports (7.5.3).
     pub salt: u64,
     pub peers: Peers,
+    pub surveys: Surveys,
+    pub pins: Pins,
     pub notices: Notices,
     pub agenda: Agenda,
 }
@@ -39,16 +42,42 @@ impl Host {
 
     /// A way to `to` for a packet that belongs to no flow, from the next source port in turn.
     pub(crate) fn route_to(&mut self, port: u8, to: SocketAddr, dscp: u8) -> Route {
-        Route { port, entropy: self.ports.draw_entropy(|_| false), to, tos: dscp << 2 }
+        let entropy = self.ports.draw_entropy(|_| false);
+        self.pins.apply(Route { port, entropy, to, tos: dscp << 2 })
     }
 
-    /// The way back for an answer: to the listening port, never to the source port (7.1.1).
+    /// The way back for an answer: to the listening port, not to the source port (7.1.1),
+    /// unless the path is pinned.
     pub(crate) fn route_back(&self, arrival: &Arrival, listening_port: u16, dscp: u8) -> Route {
-        Route {
+        self.pins.apply(Route {
             port: arrival.port,
             entropy: self.ports.mirror_entropy(arrival.from.port()),
-            to: SocketAddr::new(arrival.from.ip(), listening_port),
+            to: self.pins.answer_to(arrival, listening_port),
             tos: dscp << 2,
+        })
+    }
+
+    /// Makes a connection a member of its peer device, and a holder of its survey.
+    pub(crate) fn join_peer(&mut self, attr: &RtrAttr) -> PeerId {
+        let survey = attr.survey.and_then(|id| Some((id, self.surveys.get(id)?)));
+        let survey = survey.filter(|(_, survey)| survey.plan().pairs == attr.pairs);
+        let peer = self.peers.join(&attr.pairs, survey.map(|(id, _)| id), &attr.profile);
+        if let Some((id, survey)) = survey {
+            self.peers.follow(id, survey.in_use());
+            self.surveys.hold(id);
+        }
+        peer
+    }
+
+    pub(crate) fn leave_peer(&mut self, peer: PeerId) {
+        if let Some(survey) = self.peers.leave(peer) {
+            self.release_survey(survey);
+        }
+    }
+
+    pub(crate) fn release_survey(&mut self, id: SurveyId) {
+        if let Some(survey) = self.surveys.release(id) {
+            self.pins.replace(survey.in_use(), &[]);
         }
     }
 

@@ -27,6 +27,11 @@ impl Arrival {
     pub const fn new(port: u8, from: SocketAddr, ce: bool) -> Self {
         Self { port, from, ce, dscp: 0 }
     }
+
+    /// Its source without an IPv6 scope, as peers' addresses are kept.
+    pub(crate) fn source(&self) -> SocketAddr {
+        SocketAddr::new(self.from.ip(), self.from.port())
+    }
 }
 
 /// How a train is to be sent.

@@ -26,6 +26,7 @@ mod port;
 mod qp;
 mod rate_limit;
 mod stats;
+mod survey;
 mod time;
 mod ud;
 mod work;
@@ -51,6 +52,9 @@ pub use port::{Addressing, PortPair, Wiring};
 pub use qp::{Psn, QpState, RtrAttr, RtsAttr, TagAttr, Transition};
 pub(crate) use rate_limit::RateLimit;
 pub use stats::{EngineStats, FlowStats, PairStats, QpStats};
+pub use survey::PathReport;
+#[doc(hidden)] // For the verbs.
+pub use survey::{Findings, Names, SurveyId, SurveyPlan};
 pub use time::Time;
 pub use ud::{Ah, Grh, UdTarget};
 pub use work::{RecvWr, SendFlags, SendWr, WrOpcode};

@@ -33,6 +33,8 @@ pub struct QpStats {
     pub state: QpState,
     /// Its peer, once it is connected.
     pub dest_qp_num: Option<QpNum>,
+    /// Whether the peer has said that it closed its end, which one that crashed has not.
+    pub peer_closed: bool,
     /// Its MTU.
     pub mtu: Mtu,
     /// The tags that are in error.

@@ -25,6 +25,11 @@ pub enum OpenError {
     /// The interface has no IP address.
     #[error("interface {0} has no IP address; give it one, or choose another interface")]
     NoAddress(String),
+    /// A prefix, a subnet or a list with exclusions comes to no plane.
+    #[error(
+        "{0:?} matches no interface with an address; see `ip address` for those that there are"
+    )]
+    NoMatch(String),
     /// There are no planes, or more than sixteen.
     #[error("{0} planes were given; list 1 to 16 addresses or interfaces, separated by commas")]
     PlaneCount(usize),

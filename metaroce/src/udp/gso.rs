@@ -40,7 +40,9 @@ impl Segmenter {
             return Some(attempt.rest.bytes);
         }
         counters.count_send_error(&error);
-        if error.raw_os_error() == Some(libc::EMSGSIZE) && !self.warned_of_mtu {
+        // Only data is ECN-capable. A probe is meant to find out what is too long.
+        let is_data = train.tos & 0b11 != 0;
+        if error.raw_os_error() == Some(libc::EMSGSIZE) && is_data && !self.warned_of_mtu {
             self.warned_of_mtu = true;
             let len = train.segment.min(train.bytes.len());
             tracing::warn!(

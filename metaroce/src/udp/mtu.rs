@@ -8,6 +8,7 @@ use socket2::Socket;
 use super::{Plane, sys};
 
 const UDP_HEADER: usize = 8;
+const ETHERNET_MTU: usize = 1500;
 /// Any port will do to look a route up.
 const DISCARD_PORT: u16 = 9;
 
@@ -21,7 +22,11 @@ pub fn route_payload(from: &Plane, to: IpAddr) -> io::Result<usize> {
         IpAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_MTU, 20, 65_535),
         IpAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_MTU, 40, 65_535 + 40),
     };
-    let mtu = sys::option::<u32>(&socket, level, name)? as usize;
+    // gVisor lacks the option. Set-up tries what this promises in any case.
+    let mtu = match sys::option::<u32>(&socket, level, name) {
+        Ok(mtu) => mtu as usize,
+        Err(_) => from.query_interface().map_or(ETHERNET_MTU, |interface| interface.link_mtu),
+    };
     Ok(mtu.min(largest).saturating_sub(ip_header + UDP_HEADER))
 }
 

@@ -3,11 +3,13 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6, UdpSocket};
 
+use ipnet::IpNet;
 use nix::ifaddrs::getifaddrs;
-use nix::net::if_::if_nametoindex;
+use nix::net::if_::{if_indextoname, if_nametoindex};
+use nix::sys::socket::SockaddrStorage;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::OpenError;
+use super::{OpenError, netlink};
 use crate::wire::{PortSet, is_unicast};
 
 /// One port of a device: an address of this host, and the interface that has it.
@@ -20,6 +22,8 @@ pub struct Plane {
     pub interface: Option<String>,
     /// The interface's index, which is the scope of link-local addresses. Zero if unknown.
     pub index: u32,
+    /// The addresses that the interface reaches without a router, if they are known.
+    pub subnet: Option<IpNet>,
 }
 
 impl Plane {
@@ -32,7 +36,7 @@ impl Plane {
         let Ok(local) = local_planes() else {
             // Listing interfaces needs netlink. Without it, an address is local if it can be bound.
             UdpSocket::bind((addr, 0)).map_err(|error| OpenError::bind(addr, 0, error))?;
-            return Ok(Self { addr, interface: None, index: 0 });
+            return Ok(Self { addr, interface: None, index: 0, subnet: None });
         };
         let owning = |addr: IpAddr| local.iter().find(|plane| plane.addr == addr);
         let owner = match owning(addr) {
@@ -42,8 +46,47 @@ impl Plane {
         Ok(Self { addr, ..owner.ok_or(OpenError::NotLocal(addr))?.clone() })
     }
 
+    /// The plane of a socket's own address, whose scope picks among link-local ones.
+    pub fn from_socket_addr(addr: SocketAddr) -> Result<Self, OpenError> {
+        match addr {
+            SocketAddr::V6(addr) if addr.scope_id() != 0 => {
+                let is_it =
+                    |it: &Self| (it.addr, it.index) == ((*addr.ip()).into(), addr.scope_id());
+                local_planes()?
+                    .into_iter()
+                    .find(is_it)
+                    .ok_or(OpenError::NotLocal((*addr.ip()).into()))
+            }
+            _ => Self::from_addr(addr.ip()),
+        }
+    }
+
+    /// Whether its address is link-local, and so reaches nothing beyond a router.
+    pub fn is_link_local(&self) -> bool {
+        match self.addr {
+            IpAddr::V4(ip) => ip.is_link_local(),
+            IpAddr::V6(ip) => ip.is_unicast_link_local(),
+        }
+    }
+
+    /// Whether its interface is a bridge, such as Docker's.
+    pub fn is_bridge(&self) -> bool {
+        netlink::is_bridge(self.index)
+    }
+
+    /// The interface by which its packets for `to` leave this host, if that is not its own. Linux
+    /// routes by destination alone unless it is given rules.
+    pub fn detour_to(&self, to: IpAddr) -> Option<String> {
+        /// Loopback has this index in every namespace. An address on it has no link of its own.
+        const LOOPBACK: u32 = 1;
+        let index = netlink::interface_towards(self.addr, to).ok()?;
+        let is_detour =
+            index != self.index && index.min(self.index) > LOOPBACK && !self.is_link_local();
+        if_indextoname(index).ok().filter(|_| is_detour)?.into_string().ok()
+    }
+
     /// Reads an address, an interface's name, or `address%interface`.
-    fn parse(text: &str) -> Result<Self, OpenError> {
+    pub(super) fn parse(text: &str) -> Result<Self, OpenError> {
         if let Ok(addr) = text.parse() {
             return Self::from_addr(addr);
         }
@@ -55,7 +98,7 @@ impl Plane {
                 .ok_or(OpenError::NotLocal(addr));
         }
         planes_of(text)?
-            .min_by_key(|plane| (plane.addr.is_ipv6(), is_link_local(plane.addr)))
+            .min_by_key(|plane| (plane.addr.is_ipv6(), plane.is_link_local()))
             .ok_or_else(|| OpenError::NoAddress(text.to_owned()))
     }
 
@@ -87,25 +130,26 @@ impl Plane {
 }
 
 impl fmt::Display for Plane {
-    /// Writes what [`parse_planes`] reads.
+    /// Writes what [`parse_planes`](super::parse_planes) reads.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.interface {
-            Some(name) if is_link_local(self.addr) => f.pad(&format!("{}%{name}", self.addr)),
+            Some(name) if self.addr.is_ipv6() && self.is_link_local() => {
+                f.pad(&format!("{}%{name}", self.addr))
+            }
             _ => self.addr.fmt(f),
         }
     }
 }
 
-/// Reads a comma-separated list of 1 to 16 distinct addresses or interface names.
-///
-/// An interface gives its IPv4 address, else its global IPv6 address, else its link-local one.
-/// `fe80::1%eth0` picks among interfaces that have the same address.
-pub fn parse_planes(list: &str) -> Result<Vec<Plane>, OpenError> {
-    let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
-    check_count(items.clone().count())?;
-    let planes = items.map(Plane::parse).collect::<Result<Vec<_>, _>>()?;
-    check_planes(&planes)?;
-    Ok(planes)
+/// `[fe80::1%eth0]:7471` with the interface's index for its name, which is the only form that the
+/// standard library reads. Any other text stays as it is.
+pub fn with_numeric_scope(text: &str) -> String {
+    let rewritten = || {
+        let (addr, rest) = text.strip_prefix('[')?.split_once('%')?;
+        let (name, port) = rest.rsplit_once(']')?;
+        Some(format!("[{addr}%{}]{port}", interface_index(name)?))
+    };
+    rewritten().unwrap_or_else(|| text.to_owned())
 }
 
 /// Checks that `planes` can be the ports of one device.
@@ -119,33 +163,44 @@ pub(super) fn check_planes(planes: &[Plane]) -> Result<(), OpenError> {
     Ok(())
 }
 
-fn check_count(count: usize) -> Result<(), OpenError> {
+pub(super) fn check_count(count: usize) -> Result<(), OpenError> {
     match count {
         1..=PortSet::CAPACITY => Ok(()),
         _ => Err(OpenError::PlaneCount(count)),
     }
 }
 
-fn is_link_local(addr: IpAddr) -> bool {
-    matches!(addr, IpAddr::V6(ip) if ip.is_unicast_link_local())
+/// The index of the interface that has `name`, also as an alternative.
+pub(super) fn interface_index(name: &str) -> Option<u32> {
+    if_nametoindex(name).ok().or_else(|| netlink::interface_also_called(name).ok())
 }
 
-/// Every address of the interface called `name`.
+/// Every address of the interface that has this `name`.
 fn planes_of(name: &str) -> Result<impl Iterator<Item = Plane>, OpenError> {
     let local = local_planes()?;
-    if_nametoindex(name).map_err(|_| OpenError::UnknownInterface(name.to_owned()))?;
-    Ok(local.into_iter().filter(move |plane| plane.interface.as_deref() == Some(name)))
+    let unknown = || OpenError::UnknownInterface(name.to_owned());
+    let index = interface_index(name).ok_or_else(unknown)?;
+    // A label such as `eth0:1` has its interface's index, and addresses of its own.
+    let is_called = move |plane: &Plane| plane.interface.as_deref() == Some(name);
+    let is_listed = local.iter().any(is_called) || name.contains(':');
+    Ok(local
+        .into_iter()
+        .filter(move |it| if is_listed { is_called(it) } else { it.index == index }))
 }
 
 /// Every address of every interface.
-fn local_planes() -> Result<Vec<Plane>, OpenError> {
+pub(super) fn local_planes() -> Result<Vec<Plane>, OpenError> {
+    fn ip(addr: SockaddrStorage) -> Option<IpAddr> {
+        let ipv4 = addr.as_sockaddr_in().map(|addr| addr.ip().into());
+        ipv4.or_else(|| Some(addr.as_sockaddr_in6()?.ip().into()))
+    }
     let entries =
         getifaddrs().map_err(|error| OpenError::system("list the network interfaces", error))?;
     let planes = entries.filter_map(|entry| {
-        let address = entry.address?;
-        let ipv4 = address.as_sockaddr_in().map(|addr| addr.ip().into());
+        let (addr, mask) = (ip(entry.address?)?, entry.netmask.and_then(ip));
         Some(Plane {
-            addr: ipv4.or_else(|| Some(address.as_sockaddr_in6()?.ip().into()))?,
+            addr,
+            subnet: mask.and_then(|mask| IpNet::with_netmask(addr, mask).ok()).map(|it| it.trunc()),
             index: if_nametoindex(entry.interface_name.as_str()).unwrap_or(0),
             interface: Some(entry.interface_name),
         })

@@ -12,7 +12,7 @@ use super::link::{self, LinkMonitor};
 use super::readiness::Readiness;
 use super::sender::Sender;
 use super::source::Pool;
-use super::{Batch, OpenError, Plane, Sleeper, SocketCounters, Train, listener, plane};
+use super::{Batch, Interface, OpenError, Plane, Sleeper, SocketCounters, Train, listener, plane};
 use crate::wire::PortSet;
 
 /// How to open a device's sockets.
@@ -148,6 +148,11 @@ impl Sockets {
             }
             up
         })
+    }
+
+    /// The interface of each plane, as it is set now.
+    pub(crate) fn interfaces(&self) -> impl Iterator<Item = Option<Interface>> {
+        self.sender.planes.iter().map(|(pool, _)| pool.plane.query_interface().ok())
     }
 
     /// The means to wait for these sockets without holding them.

@@ -87,7 +87,7 @@ pub struct QpNum(pub u32);
 
 impl fmt::Display for QpNum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#08x}", self.0)
+        self.0.fmt(f)
     }
 }
 

@@ -103,6 +103,9 @@ impl Engine {
     ) {
         let (header, now) = (&packet.header, self.host.now);
         let fits = packet.payload.len() <= limits::MAX_ECHO_PAYLOAD;
+        if fits && self.handle_probe(arrival, packet, control) {
+            return;
+        }
         match control.kind {
             ControlKind::EchoRequest(Echo { tag, .. }) if fits => {
                 let qp = self.qps.get(&header.dst_qp).map(|qp| &**qp);

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::Engine;
 use crate::proto::qp::nak;
+use crate::proto::time::earliest;
 use crate::proto::{Arrival, QpState, Time};
 use crate::wire::{self, AckStatus, Backoff, Body, Header, NakCode, Packet};
 
@@ -77,6 +78,9 @@ impl Engine {
                 qp.on_ack_delay(&mut self.host);
             }
         }
+        if self.host.surveys.deadline().is_some_and(|due| due <= now) {
+            self.run_surveys(now);
+        }
         // Bounded, in case a queue pair asks to be called again at once.
         for _ in 0..self.host.agenda.timer_count() {
             let Some(num) = self.host.agenda.next_timer(now) else { break };
@@ -90,6 +94,6 @@ impl Engine {
 
     /// When [`handle_timeout`](Self::handle_timeout) is next needed. An idle engine has no deadline.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.host.agenda.next_deadline()
+        earliest(self.host.agenda.next_deadline(), self.host.surveys.deadline())
     }
 }

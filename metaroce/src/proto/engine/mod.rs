@@ -2,7 +2,8 @@
 //!
 //! Its methods are grouped by file: `objects` creates and destroys things, `work` posts and
 //! polls, `input` takes packets and time, and `output` gives packets. `datagrams` has the
-//! calls of unreliable queue pairs; `echo` and `directory` have those that need no queue pair.
+//! calls of unreliable queue pairs; `echo`, `directory` and `surveys` have those that need no
+//! queue pair.
 
 mod binding;
 mod datagrams;
@@ -12,6 +13,7 @@ mod input;
 mod objects;
 mod output;
 mod regions;
+mod surveys;
 mod work;
 
 use std::collections::VecDeque;
@@ -32,13 +34,14 @@ use super::host::Host;
 use super::message::Stores;
 use super::notices::Notices;
 use super::peer::Peers;
-use super::port::LocalPorts;
+use super::port::{LocalPorts, Pins};
 use super::qp::{Qp, Turn};
 use super::rate_limit::RateLimit;
+use super::survey::Surveys;
 use super::ud::UdQp;
 use super::{Addressing, Counters, EngineStats, Error, Event, QpStats, Time, WcStatus, limits};
 use crate::profile::Profile;
-use crate::wire::{DEFAULT_UDP_PORT, PortSet, QpNum};
+use crate::wire::{DEFAULT_UDP_PORT, Mtu, PortSet, QpNum};
 
 /// What an engine must know about the device that it runs.
 #[derive(Clone, Debug)]
@@ -143,6 +146,10 @@ pub struct Engine {
     counters: Counters,
     /// Paces the answers to senders that we have no connection with.
     strangers: RateLimit,
+    /// Paces the answers to surveys apart, so that a flood of other packets fails no set-up.
+    probers: RateLimit,
+    udp_port: u16,
+    promises_send_last: bool,
     /// The source queue pair of [`post_echo`](Self::post_echo), and the answers to it.
     echo_qp: QpNum,
     echo_replies: VecDeque<EchoReply>,
@@ -178,6 +185,8 @@ impl Engine {
                 telemetry: [0; 64],
                 salt,
                 peers: Peers::default(),
+                surveys: Surveys::new(config.seed),
+                pins: Pins::default(),
                 notices: Notices::default(),
                 agenda: Agenda::default(),
             },
@@ -191,6 +200,9 @@ impl Engine {
             profile: config.profile,
             counters: Counters::default(),
             strangers: RateLimit::default(),
+            probers: RateLimit::default(),
+            udp_port: config.udp_port,
+            promises_send_last: false,
             echo_qp,
             echo_replies: VecDeque::new(),
             fresh_echo: false,
@@ -250,6 +262,13 @@ impl Engine {
                 Event::PortErr(port)
             });
             self.reconsider_all();
+        }
+    }
+
+    /// Reports the largest MTU that the link of `port` carries, to be named if that ends a connection.
+    pub fn set_link_mtu(&mut self, port: u8, mtu: Option<Mtu>) {
+        if let Some(known) = self.host.ports.mtus.get_mut(usize::from(port)) {
+            *known = mtu;
         }
     }
 

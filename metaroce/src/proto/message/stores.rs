@@ -123,6 +123,14 @@ impl Stores {
         }
     }
 
+    /// Gives `cq` a completion that belongs to no queue pair.
+    pub(crate) fn announce(&mut self, cq: CqId, wr_id: u64) {
+        let (qp, tag, pd, cq) = (QpNum(0), Tag(0), PdId(0), Some(cq));
+        let nobody = Owner { qp, tag, pd, cq, depth: 0, ordered: false, refuses_alone: false };
+        let wc = nobody.completion(wr_id, WcStatus::Success, WcOpcode::Send, SgList::default());
+        self.complete(&nobody, wc);
+    }
+
     pub(crate) fn wait_for_lease(&mut self, key: Key, owner: &Owner) {
         self.lease_waiters.insert((key, owner.qp, owner.tag));
     }

@@ -3,11 +3,13 @@
 //! The spec gives each queue pair its own port pairs, window and keepalive. With thousands of them,
 //! each would have to find a dead plane for itself, the smallest windows would add up to more than
 //! a socket holds, and the echoes to more than idleness should cost. So they share the [`Pairs`],
-//! a [`SharedWindow`] and a [`Keepalive`]. None of that shows on the wire.
+//! a [`SharedWindow`], a [`Keepalive`] and the allowance during a [`Silence`]. None of that shows
+//! on the wire.
 
 mod health;
 mod keepalive;
 mod pairs;
+mod silence;
 mod window;
 
 use std::ops::{Index, IndexMut};
@@ -17,9 +19,10 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::keepalive::{Duty, Keepalive};
 pub use self::pairs::PairState;
 pub(crate) use self::pairs::Pairs;
+pub(crate) use self::silence::Silence;
 pub(crate) use self::window::{Load, Seat, SharedWindow};
-use super::PortPair;
 use super::cc::PathWindow;
+use super::{PathReport, PortPair, SurveyId};
 use crate::profile::Profile;
 
 /// How many queue pairs' fast starts fit the shared windows before the first ack.
@@ -29,32 +32,50 @@ const FIRST_WINDOWS: u32 = 2;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct PeerId(usize);
 
+/// What shows that two connections have one peer.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Identity {
+    /// The survey that they share, which may change the pairs.
+    Survey(SurveyId),
+    Pairs(Vec<PortPair>),
+}
+
 #[derive(Debug)]
 pub(crate) struct Peer {
+    identity: Identity,
     members: u32,
     pub pairs: Pairs,
     pub window: SharedWindow,
     pub keepalive: Keepalive,
+    pub silence: Silence,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Peers {
     places: Vec<Peer>,
     vacant: Vec<PeerId>,
-    by_pairs: FxHashMap<Vec<PortPair>, PeerId>,
+    by_identity: FxHashMap<Identity, PeerId>,
 }
 
 impl Peers {
     /// Adds a member to the peer that `pairs` lead to. The first one's `profile` sets it up.
-    pub(crate) fn join(&mut self, pairs: &[PortPair], profile: &Profile) -> PeerId {
-        let id = *self.by_pairs.entry(pairs.to_vec()).or_insert_with(|| {
+    pub(crate) fn join(
+        &mut self,
+        pairs: &[PortPair],
+        survey: Option<SurveyId>,
+        profile: &Profile,
+    ) -> PeerId {
+        let identity = survey.map_or_else(|| Identity::Pairs(pairs.to_vec()), Identity::Survey);
+        let id = *self.by_identity.entry(identity).or_insert_with_key(|identity| {
             let initial = profile.congestion.initial_window;
             let share = initial.div_ceil(pairs.len() as u32);
             let peer = Peer {
+                identity: identity.clone(),
                 members: 0,
                 pairs: Pairs::new(pairs, &PathWindow::new(share, FIRST_WINDOWS * share)),
                 window: SharedWindow::new(FIRST_WINDOWS * initial),
                 keepalive: Keepalive::default(),
+                silence: Silence::default(),
             };
             if let Some(id) = self.vacant.pop() {
                 self.places[id.0] = peer;
@@ -67,13 +88,22 @@ impl Peers {
         id
     }
 
-    pub(crate) fn leave(&mut self, id: PeerId) {
+    /// Has the peer of `survey`, if it has one yet, use the `paths` that it has chosen.
+    pub(crate) fn follow(&mut self, survey: SurveyId, paths: &[PathReport]) {
+        if let Some(id) = self.by_identity.get(&Identity::Survey(survey)) {
+            self.places[id.0].pairs.follow(paths);
+        }
+    }
+
+    /// Returns the survey that the member had.
+    pub(crate) fn leave(&mut self, id: PeerId) -> Option<SurveyId> {
         let peer = &mut self.places[id.0];
         peer.members -= 1;
         if peer.members == 0 {
-            self.by_pairs.remove(&Vec::from_iter(peer.pairs.iter()));
+            self.by_identity.remove(&peer.identity);
             self.vacant.push(id);
         }
+        if let Identity::Survey(survey) = peer.identity { Some(survey) } else { None }
     }
 }
 

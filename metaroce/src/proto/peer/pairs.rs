@@ -7,7 +7,7 @@ use super::health::{Complaint, Health};
 use crate::profile::Failover;
 use crate::proto::cc::{Opening, PathWindow};
 use crate::proto::flow::Reordering;
-use crate::proto::{Arrival, PortPair, Time};
+use crate::proto::{Arrival, PathReport, PortPair, Time};
 use crate::wire::{Bits256, PortSet, QpNum};
 
 /// Whether a port pair carries data, or why not.
@@ -24,11 +24,14 @@ pub enum PairState {
     Silent,
     /// It loses far more than the others, and is being probed.
     Lossy,
+    /// No probe of the full size has come back yet, so it is sent nothing else.
+    Unproven,
 }
 
 #[derive(Debug)]
 struct Pair {
     ends: PortPair,
+    unproven: bool,
     health: Health,
     /// When the peer last said that its port is down, while we still believe that.
     remote_down_at: Option<Time>,
@@ -59,6 +62,7 @@ impl Pairs {
             .iter()
             .map(|&ends| Pair {
                 ends,
+                unproven: false,
                 health: Health::default(),
                 remote_down_at: None,
                 least_rtt: Duration::MAX,
@@ -69,6 +73,22 @@ impl Pairs {
             .collect();
         let total_window = u64::from(window.packets()) * ends.len() as u64;
         Self { pairs, total_window, suspended: 0, applied: None, prober: None }
+    }
+
+    /// Takes the ends of each pair from a survey, and whether it is proven.
+    pub(crate) fn follow(&mut self, paths: &[PathReport]) {
+        for (pair, path) in self.pairs.iter_mut().zip(paths) {
+            let (was_unproven, ends) = (pair.unproven, path.pair);
+            self.applied.take_if(|_| pair.ends != ends);
+            (pair.ends, pair.unproven) = (ends, path.mtu.is_none());
+            if was_unproven && !pair.unproven {
+                tracing::info!(port = ends.local, peer = %ends.addr, "port pair has joined");
+            }
+        }
+    }
+
+    pub(crate) fn is_unproven(&self, pair: usize) -> bool {
+        self.pairs[pair].unproven
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -87,6 +107,8 @@ impl Pairs {
         let pair = &self.pairs[pair];
         if !ready.contains(pair.ends.local) {
             PairState::LocalDown
+        } else if pair.unproven {
+            PairState::Unproven
         } else if pair.remote_down_at.is_some() {
             PairState::RemoteDown
         } else {
@@ -98,12 +120,12 @@ impl Pairs {
         }
     }
 
-    /// Whether data may go on `pair`. When none is up, any with a working local port is tried,
-    /// since only an answer could tell us more.
+    /// Whether data may go on `pair`. When none is up, any that is proven and has a working
+    /// local port is tried, since only an answer could tell us more.
     pub(crate) fn is_usable(&self, pair: usize, ready: PortSet) -> bool {
         match self.state(pair, ready) {
             PairState::Up => true,
-            PairState::LocalDown => false,
+            PairState::LocalDown | PairState::Unproven => false,
             _ => (0..self.len()).all(|other| self.state(other, ready) != PairState::Up),
         }
     }
@@ -161,6 +183,11 @@ impl Pairs {
 
     pub(crate) fn reordering(&mut self, pair: usize) -> &mut Reordering {
         &mut self.pairs[pair].reordering
+    }
+
+    /// When an ack last came on any of them.
+    pub(crate) fn heard_at(&self) -> Time {
+        self.pairs.iter().map(|pair| pair.heard_at).max().unwrap_or_default()
     }
 
     /// Whether acks have come `since` then, but none on `pair`.

@@ -1,12 +1,14 @@
 //! The device's own ports (7.5.2) and its entropy counter (7.1).
 
-use crate::wire::PortSet;
+use crate::wire::{Mtu, PortSet};
 
 #[derive(Debug)]
 pub(crate) struct LocalPorts {
     count: u8,
     pub up: PortSet,
     pub drained: PortSet,
+    /// The largest MTU that each port's link carries, if any.
+    pub mtus: [Option<Mtu>; PortSet::CAPACITY],
     /// The rate of each port, in Gbit/s.
     gbps: u32,
     entropy_values: u16,
@@ -16,7 +18,8 @@ pub(crate) struct LocalPorts {
 impl LocalPorts {
     pub(crate) fn new(count: u8, gbps: u32, entropy_values: u16) -> Self {
         let up = PortSet::first(count.into());
-        Self { count, up, drained: PortSet::default(), gbps, entropy_values, next_entropy: 0 }
+        let (drained, mtus) = (PortSet::default(), [Some(Mtu::Mtu8192); _]);
+        Self { count, up, drained, mtus, gbps, entropy_values, next_entropy: 0 }
     }
 
     pub(crate) fn count(&self) -> u8 {

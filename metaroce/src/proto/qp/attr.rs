@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::profile::Profile;
-use crate::proto::{Access, CqId, Error, PortPair, SrqId, limits};
+use crate::proto::{Access, CqId, Error, PortPair, SrqId, SurveyId, limits};
 use crate::wire::{Csn, Fsn, Msn, Mtu, QpNum};
 
 /// The state of a queue pair, as in verbs.
@@ -134,6 +134,9 @@ pub struct RtrAttr {
     /// as `CompleteFlushed`, or completes on an unordered send queue. And if the key is withdrawn
     /// while they wait, only this end fails.
     pub last_bytes_last: bool,
+    /// The survey of these `pairs`, which then decides which are used and where they lead.
+    #[doc(hidden)] // For the verbs.
+    pub survey: Option<SurveyId>,
     /// For tests of wrap: where every flow starts, in both directions. The protocol has only zero.
     #[doc(hidden)]
     pub first_fsn: Fsn,
@@ -160,6 +163,7 @@ impl RtrAttr {
             infiniband_errors: false,
             keepalive: false,
             last_bytes_last: false,
+            survey: None,
             first_fsn: Fsn(0),
         }
     }
@@ -167,14 +171,19 @@ impl RtrAttr {
     /// Checks it for a device with so many `ports`.
     pub(super) fn validate(&self, ports: u8) -> Result<(), Error> {
         self.profile.validate()?;
-        limits::check("port pairs", self.pairs.len(), limits::MAX_PORT_PAIRS)?;
-        let exists =
-            |pair: &PortPair| pair.local < ports && usize::from(pair.remote) < limits::MAX_PORTS;
-        if self.pairs.is_empty() {
-            return Err(Error::Invalid("no plane of this device is wired to a plane of the peer"));
-        }
-        self.pairs.iter().all(exists).then_some(()).ok_or(Error::NotFound("port"))
+        check_pairs(&self.pairs, ports)
     }
+}
+
+/// Checks that `pairs` can lead from a device with so many `ports` to a peer.
+pub(crate) fn check_pairs(pairs: &[PortPair], ports: u8) -> Result<(), Error> {
+    limits::check("port pairs", pairs.len(), limits::MAX_PORT_PAIRS)?;
+    let exists =
+        |pair: &PortPair| pair.local < ports && usize::from(pair.remote) < limits::MAX_PORTS;
+    if pairs.is_empty() {
+        return Err(Error::Invalid("no plane of this device is wired to a plane of the peer"));
+    }
+    pairs.iter().all(exists).then_some(()).ok_or(Error::NotFound("port"))
 }
 
 /// What a queue pair needs to be ready to send.

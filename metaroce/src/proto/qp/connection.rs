@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::attr::{QpState, RtrAttr};
 use super::context::{Context, Sign};
+use super::counterpart::{Counterpart, GOODBYE};
 use super::echoes::{self, Echoes};
 use super::intake::Intake;
 use super::liveness::{Activity, Liveness};
@@ -16,10 +17,14 @@ use super::watchdog::{Ruling, TICKS_PER_TIMEOUT};
 use crate::proto::agenda::{Call, Needs};
 use crate::proto::limits::MAX_ECHO_PAYLOAD;
 use crate::proto::time::earliest;
-use crate::proto::{Arrival, Outlet, Time, WcStatus};
+use crate::proto::{Arrival, Outlet, PortPair, Time, WcStatus};
 use crate::wire::{
-    Backoff, Bits256, Body, Control, ControlKind, Echo, EchoState, Meth, Packet, Tag,
+    Ack, AckStatus, Backoff, Bits256, Body, Control, ControlKind, Echo, EchoState, FlowId, Meth,
+    Packet, Tag,
 };
+
+/// How many goodbyes are sent, each on the next port pair. Nothing repeats a lost one.
+const GOODBYES: usize = 2;
 
 #[derive(Debug)]
 pub(super) struct Connection {
@@ -27,6 +32,9 @@ pub(super) struct Connection {
     sender: Sender,
     liveness: Liveness,
     echoes: Echoes,
+    counterpart: Counterpart,
+    /// When to look again whether it may send to a silent peer.
+    resume_at: Option<Time>,
     /// Whether it is to have a turn although nothing of its own has changed.
     called: bool,
     /// Whether silence never ends it. The watchdog still ticks, for the rest of what it does.
@@ -54,6 +62,8 @@ impl Connection {
                 attr.keepalive,
             ),
             echoes: Echoes::new(now, cx.counters.echoes_sent as u16),
+            counterpart: Counterpart::new(attr, past.include(ends.theirs)),
+            resume_at: None,
             called: false,
             waits_for_ever: false,
         }
@@ -82,10 +92,17 @@ impl Connection {
     fn stop(&mut self, cx: &mut Context<'_>) {
         self.liveness.stop(cx.host);
         self.sender.stop(cx);
+        let silence = &mut cx.host.peers[cx.ends.peer].silence;
+        silence.leave(cx.ends.ours);
+        cx.host.agenda.call(silence.next(), Call::Send);
     }
 
     pub(super) fn sender(&self) -> &Sender {
         &self.sender
+    }
+
+    pub(super) fn is_closed_by_peer(&self) -> bool {
+        self.counterpart.has_closed()
     }
 
     /// When the latest data packet came.
@@ -102,7 +119,10 @@ impl Connection {
         let data = self.sender.settle(cx) | std::mem::take(&mut self.called);
         let receiver = self.intake.receiver();
         Needs {
-            timer: earliest(self.sender.deadline(cx), self.liveness.deadline()),
+            timer: earliest(
+                self.sender.deadline(cx),
+                earliest(self.liveness.deadline(), self.resume_at),
+            ),
             acks: receiver.owes_acks(),
             held_ack: receiver.held().map(|(_, until)| until),
             data,
@@ -147,7 +167,7 @@ impl Connection {
         match call {
             Call::Send => self.called = true,
             Call::Ask => self.liveness.take_turn(cx.host),
-            Call::GiveUp if self.liveness.is_resting() => give_up(cx),
+            Call::GiveUp if self.liveness.is_resting() => self.give_up(cx),
             Call::GiveUp => {}
         }
     }
@@ -171,7 +191,7 @@ impl Connection {
                 }
                 sign
             }
-            Body::Ack(ack) => self.sender.on_ack(cx, arrival, flow, ack),
+            Body::Ack(ack) => self.on_ack(cx, arrival, flow, ack),
             Body::RnrCancel(cancel) => {
                 self.sender.on_cancel(cx, cancel);
                 Sign::Alive
@@ -184,6 +204,42 @@ impl Connection {
             Body::Datagram(_) => Sign::Nothing,
         };
         self.liveness.note(sign);
+    }
+
+    #[inline]
+    fn on_ack(&mut self, cx: &mut Context<'_>, arrival: &Arrival, flow: FlowId, ack: &Ack) -> Sign {
+        let sign = self.sender.on_ack(cx, arrival, flow, ack);
+        if sign != Sign::Nothing {
+            end_silence(cx);
+            if matches!(ack.status, AckStatus::Hrnr(_)) {
+                self.on_not_ready(cx, flow);
+            }
+            self.end_if_closed(cx);
+        }
+        sign
+    }
+
+    /// An InfiniBand NIC would go on to its own timeout, and so do we where we stand in for one.
+    #[cold]
+    fn on_not_ready(&mut self, cx: &mut Context<'_>, flow: FlowId) {
+        let was_ready =
+            cx.counters.acks_received > cx.counters.hrnr_received || self.heard_data_at().is_some();
+        if !cx.queues.terms().infiniband_errors
+            && self.counterpart.on_not_ready(was_ready, cx.host.now)
+        {
+            self.ask(cx, self.sender.pair_of(flow.index()), None);
+        }
+    }
+
+    /// Follows a peer that has closed, once no ack or response of its can still be on the way.
+    #[inline]
+    fn end_if_closed(&mut self, cx: &mut Context<'_>) {
+        if self.counterpart.ends_us()
+            && !self.sender.is_busy()
+            && !cx.queues.tags().iter().any(|queues| queues.awaits_peer())
+        {
+            cx.queues.stop(Some(WcStatus::RemOpErr), &mut cx.host.stores);
+        }
     }
 
     fn on_control(
@@ -205,6 +261,12 @@ impl Connection {
             (ControlKind::EchoResponse(echo), Some(asked)) => {
                 self.on_echo(cx, arrival, echo, asked)
             }
+            (ControlKind::Other(GOODBYE), _) => {
+                tracing::debug!(qp = %cx.ends.ours, "the peer has closed");
+                self.counterpart.on_goodbye();
+                self.end_if_closed(cx);
+                Sign::Nothing
+            }
             _ => {
                 cx.counters.dropped_control += 1;
                 Sign::Nothing
@@ -219,11 +281,14 @@ impl Connection {
         echo: &Echo,
         asked: Time,
     ) -> Sign {
+        end_silence(cx);
         if let Some(pair) = self.sender.on_echo(cx, arrival, echo, cx.host.now - asked) {
             self.ask(cx, pair, None);
         }
         let gone = echo.state == EchoState::UNKNOWN_QP;
-        if gone && self.liveness.is_asking() {
+        if self.counterpart.on_echo(gone) {
+            self.give_up(cx);
+        } else if gone && self.liveness.is_asking() {
             cx.queues.stop(Some(WcStatus::RemOpErr), &mut cx.host.stores);
         } else if gone || echo.state == EchoState::UNKNOWN_TAG {
             cx.queues.on_counterpart_gone(echo.tag, cx.host.now, &mut cx.host.stores);
@@ -232,15 +297,35 @@ impl Connection {
     }
 
     fn ask(&mut self, cx: &mut Context<'_>, pair: usize, tag: Option<Tag>) {
-        self.echoes.ask(cx, cx.peer().pairs.get(pair), tag, self.sender.flow_limit());
+        let (now, peer) = (cx.host.now, cx.peer_mut());
+        if !peer.pairs.is_unproven(pair) && peer.silence.take_echo(now) {
+            self.echoes.ask(cx, cx.peer().pairs.get(pair), tag, self.sender.flow_limit());
+        }
+    }
+
+    fn ask_on_next_pair(&mut self, cx: &mut Context<'_>, tag: Option<Tag>) {
+        let (pairs, turn) = (&cx.peer().pairs, cx.counters.echoes_sent as usize);
+        let mut in_turn = (turn..turn + pairs.len()).map(|pair| pair % pairs.len());
+        if let Some(pair) = in_turn.find(|&pair| !pairs.is_unproven(pair)) {
+            self.ask(cx, pair, tag);
+        }
     }
 
     pub(super) fn on_ack_delay(&mut self, cx: &Context<'_>) {
         self.intake.on_ack_delay(cx);
     }
 
-    pub(super) fn flush_acks(&mut self, cx: &mut Context<'_>) {
+    /// Sends the acks that it owes, and then word that the queue pair is destroyed.
+    pub(super) fn say_goodbye(&mut self, cx: &mut Context<'_>) {
         self.intake.flush_acks(cx);
+        let (pairs, ready) = (&cx.peer().pairs, cx.host.ports.ready());
+        let usable = (0..pairs.len()).filter(|&pair| pairs.is_usable(pair, ready));
+        let count = if self.counterpart.wants_goodbye() { GOODBYES } else { 0 };
+        for pair in Vec::from_iter(usable.cycle().take(count).map(|pair| pairs.get(pair))) {
+            let route = cx.host.route_to(pair.local, pair.addr, cx.profile.packets.ack_dscp);
+            let (timestamp, kind) = (cx.host.now.stamp(), ControlKind::Other(GOODBYE));
+            cx.notify(route, FlowId(0), Body::Control(Control { id: 0, timestamp, kind }));
+        }
     }
 
     /// Sends one train of acks, and says whether any was owed.
@@ -255,6 +340,24 @@ impl Connection {
         turn: &mut Turn,
         out: &mut impl Outlet,
     ) -> bool {
+        if !cx.peer().silence.is_on() {
+            return self.take_turn(cx, turn, out);
+        }
+        let (ours, now) = (cx.ends.ours, cx.host.now);
+        if let Err(resume_at) = cx.peer_mut().silence.admit(ours, now) {
+            self.resume_at = resume_at;
+            self.liveness.watch(cx.host);
+            return false;
+        }
+        let sent = self.take_turn(cx, turn, out);
+        let silence = &mut cx.host.peers[cx.ends.peer].silence;
+        silence.on_turn(ours, if sent { turn.packets() } else { 0 }, now);
+        cx.host.agenda.call(silence.next(), Call::Send);
+        sent
+    }
+
+    #[inline]
+    fn take_turn(&mut self, cx: &mut Context<'_>, turn: &mut Turn, out: &mut impl Outlet) -> bool {
         let planned = self.sender.plan(cx, turn);
         if let Some(flow) = planned {
             if cx.profile.rate.probe_rtt && cx.counters.packets_sent == 0 {
@@ -271,15 +374,27 @@ impl Connection {
     }
 
     pub(super) fn on_timer(&mut self, cx: &mut Context<'_>) {
-        let unproven = self.sender.on_timer(cx);
+        let timeouts = cx.counters.timeouts;
+        let suspended = self.sender.on_timer(cx);
+        if cx.counters.timeouts > timeouts {
+            suspect_silence(cx);
+            if self.counterpart.is_asked() {
+                self.ask_on_next_pair(cx, None);
+            }
+        }
+        if self.resume_at.take_if(|at| *at <= cx.host.now).is_some() && cx.peer().silence.is_on() {
+            self.called = true;
+            self.ask_on_next_pair(cx, None);
+        }
         cx.counters.brnr_probes_sent += cx.queues.on_timer(cx.host.now, &mut cx.host.stores);
-        unproven.iter().for_each(|pair| self.ask(cx, pair, None));
+        suspended.iter().for_each(|pair| self.ask(cx, pair, None));
         if self.liveness.deadline().is_some_and(|tick| tick <= cx.host.now) {
             self.on_tick(cx);
         }
     }
 
     fn on_tick(&mut self, cx: &mut Context<'_>) {
+        self.end_if_closed(cx);
         let (excused, overdue) = self.sender.on_tick(cx);
         self.called |= overdue;
         if excused {
@@ -294,6 +409,9 @@ impl Connection {
         match self.liveness.tick(cx.host, activity) {
             Ruling::Wait => {}
             Ruling::Ask(times) => {
+                if times > 1 {
+                    suspect_silence(cx);
+                }
                 (0..times as usize * pairs).for_each(|n| self.ask(cx, n % pairs, None))
             }
             Ruling::GiveUp if self.waits_for_ever => self.liveness.start_afresh(cx.host),
@@ -302,7 +420,7 @@ impl Connection {
                     let (tags, regions) = (cx.queues.tags_mut().0, &mut cx.host.stores.regions);
                     tags.iter_mut().for_each(|queues| queues.on_peer_left(regions));
                 }
-                give_up(cx);
+                self.give_up(cx);
             }
         }
         // A tag that fails sends no word of it, and a NAK can be lost. So a tag that waits in vain
@@ -310,15 +428,38 @@ impl Connection {
         let limit = if self.waits_for_ever { u32::MAX } else { TICKS_PER_TIMEOUT };
         let (stuck, unanswered) = cx.queues.tags_mut().0.tick(limit);
         if unanswered && self.liveness.is_asking() {
-            return give_up(cx);
+            return self.give_up(cx);
         }
         for tag in stuck.iter() {
-            self.ask(cx, cx.counters.echoes_sent as usize % pairs, Some(Tag(tag as u8)));
+            self.ask_on_next_pair(cx, Some(Tag(tag as u8)));
         }
         cx.queues.review_all(stuck, cx.host.now, &mut cx.host.stores);
     }
+
+    /// Ends a connection whose peer does not answer, for the likeliest reason.
+    fn give_up(&self, cx: &mut Context<'_>) {
+        let (mtus, mtu) = (&cx.host.ports.mtus, cx.queues.terms().mtu);
+        let is_too_narrow = |pair: PortPair| mtus[usize::from(pair.local)] < Some(mtu);
+        let status = if self.counterpart.has_closed() && !cx.queues.terms().infiniband_errors {
+            WcStatus::RemOpErr
+        } else if self.sender.is_busy() && cx.peer().pairs.iter().any(is_too_narrow) {
+            WcStatus::LocMtuErr
+        } else {
+            WcStatus::RetryExcErr
+        };
+        cx.queues.stop(Some(status), &mut cx.host.stores);
+    }
 }
 
-fn give_up(cx: &mut Context<'_>) {
-    cx.queues.stop(Some(WcStatus::RetryExcErr), &mut cx.host.stores);
+fn suspect_silence(cx: &mut Context<'_>) {
+    let (now, peer) = (cx.host.now, cx.peer_mut());
+    peer.silence.on_timeout(peer.pairs.heard_at(), now);
+}
+
+#[inline]
+fn end_silence(cx: &mut Context<'_>) {
+    let silence = &mut cx.host.peers[cx.ends.peer].silence;
+    if silence.is_on() {
+        cx.host.agenda.call(silence.end(cx.host.now), Call::Send);
+    }
 }

@@ -5,6 +5,7 @@
 mod attr;
 mod connection;
 mod context;
+mod counterpart;
 mod echoes;
 mod intake;
 mod liveness;
@@ -16,6 +17,7 @@ mod watchdog;
 
 use std::sync::Arc;
 
+pub(crate) use attr::check_pairs;
 pub use attr::{Psn, QpState, RtrAttr, RtsAttr, TagAttr, Transition};
 pub(crate) use echoes::echo_response;
 pub(crate) use intake::nak;
@@ -156,7 +158,7 @@ impl Qp {
                 self.queues.enter_rtr(&attr, host.ports.count())?;
                 (self.ends.theirs, self.ends.their_port) =
                     (attr.dest_qp_num, attr.pairs[0].addr.port());
-                self.ends.peer = host.peers.join(&attr.pairs, &attr.profile);
+                self.ends.peer = host.join_peer(&attr);
                 self.profile = attr.profile.clone();
                 let (mut cx, connection, past) = self.split(host);
                 *connection = Some(Connection::new(&mut cx, &attr, past));
@@ -187,7 +189,7 @@ impl Qp {
         let (mut cx, connection, past) = self.split(host);
         if let Some(connection) = connection.take() {
             connection.close(&mut cx, past);
-            host.peers.leave(self.ends.peer);
+            host.leave_peer(self.ends.peer);
         }
     }
 
@@ -200,7 +202,7 @@ impl Qp {
             self.queues.stop(None, &mut host.stores);
             self.settle(host);
             self.gone_by = Some(host.now + MAX_LINGERS * self.profile.limits.linger);
-            self.handle(host, Connection::flush_acks);
+            self.handle(host, Connection::say_goodbye);
         }
     }
 
@@ -334,6 +336,7 @@ impl Qp {
         let mut stats = QpStats {
             state: self.queues.state(),
             dest_qp_num: self.peer(),
+            peer_closed: self.connection.as_ref().is_some_and(Connection::is_closed_by_peer),
             mtu: self.queues.terms().mtu,
             failed_tags: failed.map(|queues| queues.tag()).collect(),
             counters: self.counters.clone(),

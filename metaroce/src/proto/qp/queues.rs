@@ -393,7 +393,10 @@ impl Queues {
         if self.state != QpState::Error {
             self.enter(QpState::Error);
             if let Some(status) = cause {
-                tracing::warn!(qp = %self.num, "queue pair is in error: {status}");
+                // A peer that closes is no fault to warn of.
+                if status != WcStatus::RemOpErr {
+                    tracing::warn!(qp = %self.num, "queue pair is in error: {status}");
+                }
                 stores.events.push(Event::QpFatal { qp_num: self.num, status });
             }
         }

@@ -29,12 +29,15 @@ pub struct Ah {
     pub addr: IpAddr,
     /// The DSCP of the packets. They are not ECN-capable, since nothing would act on a mark.
     pub dscp: u8,
+    /// The device's UDP port, where NAT has made it another than its queue pair's number says.
+    #[doc(hidden)] // For the collectives.
+    pub udp_port: Option<u16>,
 }
 
 impl Ah {
     /// The way to `addr` from the local `port`, with DSCP zero.
     pub const fn new(port: u8, addr: IpAddr) -> Self {
-        Self { port, addr, dscp: 0 }
+        Self { port, addr, dscp: 0, udp_port: None }
     }
 }
 
@@ -94,12 +97,13 @@ impl UdQp {
         let qkey = if to.qkey.0 & OWN_QKEY == 0 { to.qkey } else { self.qkey };
         let body = Body::Datagram(Datagram { qkey, pad: Meth::pad_for(len), imm });
         let header = Header { flow: FlowId(0), dst_qp: to.qp_num, src_qp: self.sq.qp, body };
-        let route = Route {
+        let udp_port = to.ah.udp_port.unwrap_or(host.addressing.port_of(to.qp_num));
+        let route = host.pins.apply(Route {
             port: to.ah.port,
             entropy: self.entropy,
-            to: SocketAddr::new(to.ah.addr, host.addressing.port_of(to.qp_num)),
+            to: SocketAddr::new(to.ah.addr, udp_port),
             tos: to.ah.dscp << 2,
-        };
+        });
         self.sends.push_back(Outgoing { wr, len, header, route, pinned });
         if self.state == QpState::Error {
             self.flush(&mut host.stores);

@@ -39,7 +39,8 @@ fn a_bad_list_gets_one_sentence() {
 
 #[test]
 fn link_local_addresses_take_the_planes_scope() {
-    let plane = Plane { addr: ip("fe80::1"), interface: Some("eth7".into()), index: 7 };
+    let plane =
+        Plane { addr: ip("fe80::1"), interface: Some("eth7".into()), index: 7, subnet: None };
     assert_eq!(plane.to_string(), "fe80::1%eth7");
     for (given, scoped) in [
         ("[fe80::2]:5", "[fe80::2%7]:5"),

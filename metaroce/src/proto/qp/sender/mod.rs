@@ -248,7 +248,7 @@ impl Sender {
         let path = self.steering.path(flow);
         let (ends, tos) =
             (cx.peer().pairs.get(path.pair), cx.profile.packets.data_dscp << 2 | ECT0);
-        Route { port: ends.local, entropy: path.entropy, to: ends.addr, tos }
+        cx.host.pins.apply(Route { port: ends.local, entropy: path.entropy, to: ends.addr, tos })
     }
 
     /// Sends the turn that was planned for `flow`, with `rider` at its end.

@@ -65,7 +65,7 @@ pub(crate) struct Turn {
 }
 
 impl Turn {
-    pub(super) fn packets(&self) -> u16 {
+    pub(crate) fn packets(&self) -> u16 {
         self.runs.iter().map(|run| run.count).sum()
     }
 
