@@ -38,6 +38,8 @@ fn good_offer() -> Vec<u8> {
         wiring: Wiring::planes(),
         tags: vec![Tag(0), Tag(3)],
         private_data: Bytes::from_static(b"hello"),
+        device: Some(u64::MAX),
+        planes_are_apart: true,
     };
     Message::Reply(offer, message::Terms { mtu: Mtu::Mtu4096, sends_last: true }).encode()
 }

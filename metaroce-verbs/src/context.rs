@@ -9,6 +9,7 @@ use metaroce::proto::{Engine, Notification};
 
 use crate::discovery::Turn;
 use crate::monitor::Monitor;
+use crate::negotiation::Warned;
 use crate::stats::{EngineStats, PspCounters, SocketCounters};
 use crate::{
     Cq, DeviceConfig, Event, Keys, Mismatch, Offloads, Pd, Plane, Profiles, Result, parse_planes,
@@ -37,6 +38,7 @@ pub struct Context {
     _monitor: Option<Arc<Monitor>>,
     pub(crate) device: Arc<Device>,
     pub(crate) asking: Arc<Turn>,
+    pub(crate) warned: Arc<Warned>,
     /// After `device`, so that it holds the last reference to that.
     _closer: Arc<Closer>,
 }
@@ -61,7 +63,10 @@ impl Context {
     pub fn open(config: DeviceConfig) -> Result<Self> {
         let device = Arc::new(Device::open(config)?);
         let _closer = Arc::new(Closer(Some(Arc::clone(&device))));
-        Ok(Self { _monitor: Monitor::start(&device), device, asking: Arc::default(), _closer })
+        let sends_last = device.config().profiles.iter().all(|(_, it)| it.packets.send_last);
+        device.with(|engine, _| engine.promise_send_last(sends_last));
+        let (asking, warned) = Default::default();
+        Ok(Self { _monitor: Monitor::start(&device), device, asking, warned, _closer })
     }
 
     /// Opens a device on 127.0.0.1 with the default settings.

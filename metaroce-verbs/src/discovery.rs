@@ -23,7 +23,7 @@ impl Context {
         self.device.with(|engine, _| engine.announce_planes());
     }
 
-    /// Asks the device at `peer`, over our plane `port`, for its address on each of its planes.
+    /// Asks the device at `peer`, first over our plane `port` and then over the others too, for its address on each of its planes.
     ///
     /// A device that does not announce them lists none. If nothing answers within a second, the
     /// result is `None`. Meanwhile the replies to other echoes are dropped.
@@ -32,8 +32,13 @@ impl Context {
         // Two at once would take each other's replies.
         let _turn = self.asking.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (nonce, mut echoes) = (getrandom::u64().unwrap_or_default(), 0);
-        for wait in WAITS {
-            self.device.with(|engine, _| engine.ask_planes(port, peer, nonce)).ok()?;
+        let planes = (0..).zip(&self.config().planes);
+        let alike = planes.filter(|(_, plane)| plane.addr.is_ipv4() == peer.is_ipv4());
+        for (attempt, wait) in WAITS.into_iter().enumerate() {
+            // The two hosts may list their planes in different orders.
+            for (from, _) in alike.clone().filter(|&(from, _)| from == port || attempt > 0) {
+                self.device.with(|engine, _| engine.ask_planes(from, peer, nonce)).ok()?;
+            }
             let deadline = Instant::now() + Duration::from_millis(wait);
             let planes = self.device.wait(Notification::Echo, Some(deadline), Engine::poll_planes);
             if planes.is_some() {

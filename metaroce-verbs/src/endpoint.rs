@@ -6,7 +6,7 @@ use metaroce::device::route_payload;
 use metaroce::wire::is_unicast;
 
 use crate::limits::MAX_PORTS;
-use crate::{Context, Error, Mtu, PortPair, Psn, QpNum, Result, Wiring};
+use crate::{Context, Error, Mtu, OpenError, PortPair, Psn, QpNum, Result, Wiring};
 
 /// Where a queue pair is and how it starts. Get it to the peer by any means.
 ///
@@ -104,12 +104,23 @@ impl Context {
     /// no route for now is left out, since a plane that is down must not prevent a connection.
     pub fn path_mtu(&self, pairs: &[PortPair]) -> Result<Mtu> {
         let planes = &self.config().planes;
-        let room = |pair: &PortPair| {
-            route_payload(planes.get(usize::from(pair.local))?, pair.addr.ip())
-                .ok()
-                .map(|room| room.saturating_sub(self.config().packet_overhead()))
-        };
-        let mtu = pairs.iter().filter_map(room).min().and_then(Mtu::fitting);
+        let mut rooms = Vec::new();
+        for pair in pairs {
+            let Some(plane) = planes.get(usize::from(pair.local)) else { continue };
+            match route_payload(plane, pair.addr.ip()) {
+                // That says nothing about the route.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                    return Err(
+                        OpenError::System { action: "look a route up".into(), error }.into()
+                    );
+                }
+                room => rooms.extend(room),
+            }
+        }
+        let mtu = rooms
+            .into_iter()
+            .min()
+            .and_then(|room| Mtu::fitting(room.saturating_sub(self.config().packet_overhead())));
         mtu.ok_or_else(|| self.unreachable(pairs.iter().map(|pair| pair.addr.ip()).collect()))
     }
 

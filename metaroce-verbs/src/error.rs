@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use crate::profile::{LoadError, UnknownProfile};
-use crate::{ConnectError, DeviceError, KeyError, OpenError, PostError, VerbError, WcStatus};
+use crate::{
+    ConnectError, DeviceError, KeyError, NoPath, OpenError, PostError, VerbError, WcStatus,
+};
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -43,6 +45,9 @@ pub enum Error {
         /// The peer's.
         remote: Vec<IpAddr>,
     },
+    /// No probe was answered on any path to the peer.
+    #[error(transparent)]
+    NoPath(#[from] Box<NoPath>),
     /// A call on a [`net::Connection`](crate::net::Connection) failed.
     #[error(transparent)]
     Net(#[from] crate::net::Error),

@@ -59,6 +59,8 @@ pub mod limits;
 pub mod monitor;
 mod mr;
 mod mw;
+#[doc(hidden)] // For the collectives and the C library.
+pub mod negotiation;
 pub mod net;
 mod pd;
 mod qp;
@@ -74,8 +76,8 @@ pub use metaroce::device::{
 pub use metaroce::profile::{self, Profile, Profiles};
 pub use metaroce::proto::{
     Access, Addressing, Ah, CqId, Error as VerbError, Event, Grh, Inline, Memory, MwBind, MwType,
-    PortPair, PostError, Psn, QpState, RecvWr, RemoteAddr, RtrAttr, RtsAttr, SendFlags, SendWr,
-    SgIter, SgList, Sge, UdTarget, Wc, WcOpcode, WcStatus, Wiring, WrOpcode,
+    PathReport, PortPair, PostError, Psn, QpState, RecvWr, RemoteAddr, RtrAttr, RtsAttr, SendFlags,
+    SendWr, SgIter, SgList, Sge, UdTarget, Wc, WcOpcode, WcStatus, Wiring, WrOpcode,
 };
 #[doc(hidden)] // For the C library.
 pub use metaroce::wire::is_unicast;
@@ -95,6 +97,7 @@ pub use self::error::{Error, Result};
 pub use self::lease::{Lease, SharedLease};
 pub use self::mr::Mr;
 pub use self::mw::Mw;
+pub use self::negotiation::NoPath;
 pub use self::pd::Pd;
 pub use self::qp::{Qp, QpCap, QpInitAttr};
 pub use self::srq::Srq;

@@ -13,7 +13,7 @@ pub(crate) fn start() {
         _ if setting.is_empty() => {}
         Ok(targets) => {
             let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-            let output = output.log_internal_errors(false);
+            let output = output.log_internal_errors(false).with_ansi(false);
             tracing_subscriber::registry().with(output).with(targets).init();
         }
         Err(_) => tell_user(format_args!("METAROCE_LOG={setting:?} is not a filter")),

@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use super::ConnectOptions;
 use crate::limits::MAX_CQ_DEPTH;
-use crate::{Bytes, Context, Cq, Endpoint, Mtu, Pd, Qp, QpInitAttr, Result, Tag};
+use crate::{
+    Bytes, Context, Cq, Endpoint, Mtu, PathReport, Pd, Psn, Qp, QpInitAttr, QpNum, Result, RtrAttr,
+    Tag,
+};
 
 /// The other side of a connection.
 #[derive(Clone, Debug)]
@@ -18,6 +21,20 @@ pub struct Peer {
     pub private_data: Bytes,
     /// The MTU that both sides use.
     pub mtu: Mtu,
+    /// What set-up found out about each way to it.
+    pub paths: Vec<PathReport>,
+    pub(super) attr: RtrAttr,
+}
+
+impl Peer {
+    /// The attributes for a further queue pair between the same two devices, whose counterpart has
+    /// `qp_num` and starts at `psn`. It needs no set-up of its own, and has the MTU, the settings
+    /// and the proven paths of this connection, which must still be open when it enters RTR.
+    pub fn rtr_attr(&self, qp_num: QpNum, psn: Psn) -> RtrAttr {
+        let mut attr = self.attr.clone();
+        (attr.dest_qp_num, attr.rq_psn) = (qp_num, psn);
+        attr
+    }
 }
 
 /// A queue pair in RTS whose peer is in RTS too, with all that it was made from.

@@ -64,7 +64,7 @@ impl Devices {
             return Ok(context.alloc_pd());
         }
         let mut config = config.clone();
-        config.planes.push(Plane::from_addr(local.ip())?);
+        config.planes.push(Plane::from_socket_addr(local)?);
         let context = Context::open(config)?;
         kept.truncate(MAX_KEPT - 1);
         kept.push_front((local.ip(), context.clone()));

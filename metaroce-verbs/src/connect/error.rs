@@ -33,6 +33,9 @@ pub enum ConnectError {
         /// The system's reason.
         error: io::Error,
     },
+    /// A client was turned away, because the listener's process may open no more files.
+    #[error("the server is out of file descriptors; raise its limit with `ulimit -n`")]
+    NoDescriptors,
     /// Nothing listens there.
     #[error("nothing listens on {0}; start the other side first, or check the address")]
     Refused(SocketAddr),

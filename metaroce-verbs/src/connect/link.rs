@@ -52,7 +52,8 @@ pub(super) async fn resolve(
     deadline: Deadline,
 ) -> Result<Vec<SocketAddr>, ConnectError> {
     let lookup = async {
-        let found = tokio::time::timeout_at(deadline.at, tokio::net::lookup_host(&name)).await??;
+        let host = tokio::net::lookup_host(metaroce::device::with_numeric_scope(&name));
+        let found = tokio::time::timeout_at(deadline.at, host).await??;
         let addrs: Vec<_> = found.collect();
         if addrs.is_empty() { Err(io::Error::other("it has no address")) } else { Ok(addrs) }
     };

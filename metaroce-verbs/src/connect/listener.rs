@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::future::poll_fn;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -48,7 +49,8 @@ pub async fn listen_async(addr: impl Display, options: &ConnectOptions) -> Resul
         let usable = attempts.find(|outcome| !matches!(outcome, Err(ConnectError::NotLocal(_))));
         let (socket, addr) = usable.unwrap_or(Err(ConnectError::NotLocal(addrs[0])))?;
         let host = Arc::new(Host { devices: Devices::new(options)?, options: options.clone() });
-        let lobby = Lobby { socket, addr, host, pending: VecDeque::new(), grace: GRACE };
+        let spare = socket.as_fd().try_clone_to_owned().ok();
+        let lobby = Lobby { socket, addr, host, pending: VecDeque::new(), grace: GRACE, spare };
         Ok(Listener { addr, lobby: Mutex::new(lobby) })
     })
     .await
@@ -166,6 +168,8 @@ struct Lobby {
     /// Oldest first.
     pending: VecDeque<Handshake>,
     grace: Duration,
+    /// Given up when there are no descriptors left, so that a client can be told that.
+    spare: Option<OwnedFd>,
 }
 
 impl Lobby {
@@ -211,7 +215,7 @@ impl Lobby {
             };
             self.pending.remove(place);
             match outcome {
-                Err(error @ (Error::Connect(_) | Error::Unreachable { .. })) => {
+                Err(error @ (Error::Connect(_) | Error::Unreachable { .. } | Error::NoPath(_))) => {
                     tracing::warn!(listener = %self.addr, "a client failed to connect: {error}");
                 }
                 outcome => return Poll::Ready(outcome),
@@ -232,6 +236,11 @@ impl Lobby {
         let link = match accepted {
             Ok((stream, _)) => Link::new(stream, deadline).ok(),
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => None,
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                return self
+                    .turn_away(context, deadline)
+                    .map(|()| Err(ConnectError::NoDescriptors.into()));
+            }
             Err(error) => Err(ConnectError::Listen { addr: self.addr, error })?,
         };
         // There is none if the client has hung up already.
@@ -245,6 +254,19 @@ impl Lobby {
             self.pending.push_back(Handshake::new(Stage::Reading(step), self.grace));
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// Tells the next client that there is no descriptor for it. The kernel reports that lack
+    /// before it looks for a client, so there may be none.
+    fn turn_away(&mut self, context: &mut Context<'_>, deadline: Deadline) -> Poll<()> {
+        self.spare = None;
+        let turned_away = self.socket.poll_accept(context).map(|accepted| {
+            if let Ok(link) = accepted.and_then(|(stream, _)| Link::new(stream, deadline)) {
+                link.reject(&ConnectError::NoDescriptors.to_string());
+            }
+        });
+        self.spare = self.socket.as_fd().try_clone_to_owned().ok();
+        turned_away
     }
 }
 

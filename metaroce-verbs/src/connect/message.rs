@@ -16,6 +16,7 @@ const REQUEST: u8 = 1;
 const REPLY: u8 = 2;
 const READY: u8 = 3;
 const REJECT: u8 = 4;
+const FINDINGS: u8 = 5;
 
 const ENDPOINT: u8 = 1;
 const WIRING: u8 = 2;
@@ -24,8 +25,12 @@ const FLAGS: u8 = 4;
 const PRIVATE_DATA: u8 = 5;
 const MTU: u8 = 6;
 const REASON: u8 = 7;
+const DEVICE: u8 = 8;
+const HEARD: u8 = 9;
 
 const SENDS_LAST: u8 = 1;
+/// A flag after the device's name.
+const PLANES_ARE_APART: u8 = 1;
 
 /// What each side says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +40,19 @@ pub(super) struct Offer {
     /// In rising order.
     pub(super) tags: Vec<Tag>,
     pub(super) private_data: Bytes,
+    /// The name of its device. Only a side that gives one exchanges findings.
+    pub(super) device: Option<u64>,
+    /// Whether its end of the TCP connection is none of its planes.
+    pub(super) planes_are_apart: bool,
+}
+
+/// What a side's survey has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Proof {
+    /// There is none if no path is proven.
+    pub(super) mtu: Option<Mtu>,
+    /// A bit for each of the other side's planes that a probe came from.
+    pub(super) heard: u16,
 }
 
 /// What a side can say only once it knows the other's planes.
@@ -49,6 +67,7 @@ pub(super) struct Terms {
 pub(super) enum Message {
     Request(Offer),
     Reply(Offer, Terms),
+    Findings(Proof),
     /// The sender is in RTS.
     Ready(Terms),
     Reject(String),
@@ -92,6 +111,7 @@ impl Message {
         let (kind, _) = match self {
             Self::Request(offer) => (REQUEST, body.offer(offer)),
             Self::Reply(offer, terms) => (REPLY, body.offer(offer).terms(*terms)),
+            Self::Findings(proof) => (FINDINGS, body.proof(*proof)),
             Self::Ready(terms) => (READY, body.terms(*terms)),
             Self::Reject(reason) => (REJECT, body.field(REASON, printable(reason).as_bytes())),
         };
@@ -104,6 +124,7 @@ impl Message {
             Ok(match header.kind {
                 REQUEST => Self::Request(fields.offer()?),
                 REPLY => Self::Reply(fields.offer()?, fields.terms()?),
+                FINDINGS => Self::Findings(fields.proof()),
                 READY => Self::Ready(fields.terms()?),
                 REJECT => Self::Reject(printable(&String::from_utf8_lossy(fields.get(REASON)))),
                 _ => return Err("the kind of message is unknown"),
@@ -135,10 +156,19 @@ impl Writer {
             let reached = ports.clone().filter(|&remote| offer.wiring.reaches(local, remote));
             reached.fold(0u16, |row, remote| row | 1 << remote).to_be_bytes()
         };
+        if let Some(name) = offer.device {
+            let flags = if offer.planes_are_apart { PLANES_ARE_APART } else { 0 };
+            self.field(DEVICE, &[&name.to_be_bytes()[..], &[flags]].concat());
+        }
         self.field(ENDPOINT, &offer.endpoint.to_bytes())
             .field(WIRING, &ports.clone().flat_map(row).collect::<Vec<_>>())
             .field(TAGS, &offer.tags.iter().map(|tag| tag.0).collect::<Vec<_>>())
             .field(PRIVATE_DATA, &offer.private_data)
+    }
+
+    fn proof(&mut self, proof: Proof) -> &mut Self {
+        self.field(MTU, &(proof.mtu.map_or(0, Mtu::bytes) as u16).to_be_bytes())
+            .field(HEARD, &proof.heard.to_be_bytes())
     }
 
     fn terms(&mut self, terms: Terms) -> &mut Self {
@@ -148,7 +178,7 @@ impl Writer {
 }
 
 /// The known fields of a body, by number.
-struct Fields<'a>([Option<&'a [u8]>; REASON as usize + 1]);
+struct Fields<'a>([Option<&'a [u8]>; HEARD as usize + 1]);
 
 impl<'a> Fields<'a> {
     fn split(mut body: &'a [u8]) -> Result<Self, &'static str> {
@@ -186,7 +216,10 @@ impl<'a> Fields<'a> {
             return Err("there is too much private data");
         }
         let row = |local: u8| u16::from_be_bytes(rows.as_chunks().0[usize::from(local)]);
+        let (device, flags) = self.get(DEVICE).split_first_chunk().unzip();
         Ok(Offer {
+            device: device.copied().map(u64::from_be_bytes),
+            planes_are_apart: flags.is_some_and(|flags| has_flag(flags, PLANES_ARE_APART)),
             endpoint: Endpoint::from_bytes(self.get(ENDPOINT))
                 .map_err(|_| "the endpoint is not valid")?,
             wiring: Wiring::from_fn(|local, remote| row(local) >> remote & 1 == 1),
@@ -195,11 +228,22 @@ impl<'a> Fields<'a> {
         })
     }
 
+    fn number(&self, id: u8) -> u16 {
+        self.get(id).try_into().map(u16::from_be_bytes).unwrap_or_default()
+    }
+
+    fn proof(&self) -> Proof {
+        Proof { mtu: Mtu::from_bytes(self.number(MTU).into()), heard: self.number(HEARD) }
+    }
+
     fn terms(&self) -> Result<Terms, &'static str> {
-        let bytes = self.get(MTU).try_into().map(u16::from_be_bytes).unwrap_or_default();
         Ok(Terms {
-            mtu: Mtu::from_bytes(bytes.into()).ok_or("the MTU is not valid")?,
-            sends_last: self.get(FLAGS).first().is_some_and(|flags| flags & SENDS_LAST != 0),
+            mtu: Mtu::from_bytes(self.number(MTU).into()).ok_or("the MTU is not valid")?,
+            sends_last: has_flag(self.get(FLAGS), SENDS_LAST),
         })
     }
+}
+
+fn has_flag(flags: &[u8], flag: u8) -> bool {
+    flags.first().is_some_and(|flags| flags & flag != 0)
 }

@@ -1,9 +1,14 @@
 //! Connecting a queue pair, and its other changes of state.
 
+use std::time::Duration;
+
 use metaroce::proto::Transition;
 
 use super::{Qp, fresh_psn};
+use crate::negotiation::{Names, Remote};
 use crate::{Access, Endpoint, Mtu, Psn, QpState, Result, RtrAttr, RtsAttr, Wiring};
+
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(1);
 
 impl Qp {
     /// What the peer needs to connect to it.
@@ -34,13 +39,19 @@ impl Qp {
         attr
     }
 
-    /// Goes from RESET or INIT to RTS with the default attributes, plane to plane. The peer does
-    /// the same with our [`endpoint`](Self::endpoint) and the same `path_mtu`.
+    /// Goes from RESET or INIT to RTS with the default attributes, on every plane that reaches one
+    /// of the peer's. The peer does the same with our [`endpoint`](Self::endpoint) and the same
+    /// `path_mtu`, which both lower if the path does not carry it.
+    ///
+    /// It first proves the paths, for which the peer's device must be open. If that does not answer
+    /// within a second, it logs a warning and goes by the addresses alone.
     pub fn handshake(&self, remote: &Endpoint, path_mtu: Mtu) -> Result<()> {
-        let mut attr = self.rtr_attr(remote, &Wiring::planes(), path_mtu)?;
-        // Whoever has an `Endpoint` is one of ours, and has our settings unless told otherwise.
-        attr.peer_sends_last = attr.profile.packets.send_last;
-        self.start(Access::all(), attr)
+        let mut device = Remote::from(remote);
+        device.names = Names::QueuePairs(self.num, remote.qp_num);
+        let survey = self.pd.context.survey(&device, path_mtu, HANDSHAKE_LIMIT)?;
+        let findings = survey.wait();
+        survey.warn(&findings);
+        self.start(Access::all(), survey.one_sided_attr(&findings, (remote.qp_num, remote.psn)))
     }
 
     /// Goes to RTS from INIT, or from RESET with `access`. The peer is one of ours.

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use metaroce_verbs::{self as verbs, Endpoint, Mtu, Plane, PortPair, Wiring};
+use metaroce_verbs::{self as verbs, Endpoint, Mtu, Plane, PortPair};
 
 use super::errno::{Result, made};
 use crate::abi::{ibv_context, ibv_pd};
@@ -41,7 +41,7 @@ impl Device {
     }
 
     pub(super) fn mtu_for(&self, peer: &Endpoint) -> Mtu {
-        self.mtu_over(&self.running.port_pairs(peer, &Wiring::planes()).unwrap_or_default())
+        self.mtu_over(&self.running.expected_pairs(&peer.into()).unwrap_or_default())
     }
 
     fn mtu_over(&self, pairs: &[PortPair]) -> Mtu {

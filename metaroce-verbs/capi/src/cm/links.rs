@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use metaroce_verbs::{Context, Endpoint, Plane, Wiring};
+use metaroce_verbs::negotiation::Remote;
+use metaroce_verbs::{Context, Endpoint, Plane};
 
 use super::key::IdKey;
 use super::protocol::{Allowance, Body, Key, Message, Notice, Offer, Session};
 use super::sockets::{Arrival, Path, Sockets};
+use crate::log::tell_user;
 
 /// How long the news that the peer has closed is held back. Through a NIC's connection manager it
 /// takes far longer than the last acks, and programs count on polling those completions first.
@@ -24,6 +25,9 @@ struct Link {
     unproven: Vec<Path>,
     /// Those that have refused a message since the peer was last heard.
     refused: Vec<Path>,
+    /// The listener's sockets, if the peer is behind NAT. That lets in only what comes from the port
+    /// that the peer wrote to, so we speak from there until it has written to our own.
+    through: Option<Sockets>,
     /// A session outlasts its id, to finish saying goodbye.
     owner: Option<IdKey>,
     /// When to tell the id that the peer has closed.
@@ -63,16 +67,19 @@ impl Links {
         })
     }
 
-    /// Starts an active session, or a passive one for `request`.
+    /// Starts an active session, or a passive one for a `request` that came to these sockets.
     pub(super) fn start(
         &mut self,
         key: Key,
         owner: IdKey,
         session: Session,
         path: Path,
-        request: Option<&Offer>,
+        request: Option<(&Offer, Option<&Sockets>)>,
     ) {
-        let mut paths = request.map_or(vec![path], |offer| self.paths(path, &offer.endpoint));
+        let mut paths = request.map_or(vec![path], |(offer, _)| self.paths(path, &offer.endpoint));
+        let translated =
+            request.filter(|(offer, _)| !offer.endpoint.planes.contains(&path.peer.ip()));
+        let through = translated.and_then(|(_, sockets)| sockets.cloned());
         let unproven = paths.split_off(1);
         self.links.insert(
             key,
@@ -80,6 +87,7 @@ impl Links {
                 session,
                 paths,
                 unproven,
+                through,
                 refused: Vec::new(),
                 owner: Some(owner),
                 tell_closed: None,
@@ -90,12 +98,11 @@ impl Links {
 
     /// `first`, and the other pairs of planes that lead to `peer`.
     fn paths(&self, first: Path, peer: &Endpoint) -> Vec<Path> {
-        let is_ours = |addr: IpAddr| Plane::from_addr(addr).is_ok();
-        let pairs = self.context.port_pairs(peer, &Wiring::planes()).unwrap_or_default();
+        let mut remote = Remote::from(peer);
+        remote.is_on_this_host = Some(Plane::from_addr(first.peer.ip()).is_ok());
+        let pairs = self.context.expected_pairs(&remote).unwrap_or_default();
         let others = pairs.iter().map(|pair| Path { plane: pair.local.into(), peer: pair.addr });
-        // Another host's loopback plane must not lead to our own.
-        let usable = |path: &Path| !path.peer.ip().is_loopback() || is_ours(first.peer.ip());
-        [first].into_iter().chain(others.filter(|path| *path != first && usable(path))).collect()
+        [first].into_iter().chain(others.filter(|path| *path != first)).collect()
     }
 
     /// Passes the application's decision to a session, unless that is forgotten.
@@ -116,7 +123,10 @@ impl Links {
         let (link, now) = (self.links.get_mut(&key)?, Instant::now());
         let outcome = call(&mut link.session, now);
         if let Some(body) = link.session.transmit(now) {
-            self.sockets.send(&link.paths, &Message { from: key, body });
+            link.through
+                .as_ref()
+                .unwrap_or(&self.sockets)
+                .send(&link.paths, &Message { from: key, body });
         }
         let deadline = link.deadline();
         self.due = Some(self.due.map_or(deadline, |due| due.min(deadline)));
@@ -134,6 +144,16 @@ impl Links {
             && let Some(owner) = self.links[&key].owner
         {
             self.notices.extend(notices.into_iter().map(|notice| (owner, notice)));
+        }
+    }
+
+    /// Notes what has come to our own sockets, before it is delivered.
+    pub(super) fn note(&mut self, path: Path, arrival: &Arrival) {
+        if let Arrival::Message(message) = arrival
+            && let Some(link) = self.links.get_mut(&message.from.other_end())
+            && link.through.take().is_some()
+        {
+            link.paths = vec![path];
         }
     }
 
@@ -214,8 +234,21 @@ impl Links {
             let deadlines = self.links.iter().map(|(&key, link)| (key, link.deadline()));
             self.due = deadlines.clone().map(|(_, at)| at).filter(|&at| at > now).min();
             for (key, _) in deadlines.filter(|&(_, at)| at <= now).collect::<Vec<_>>() {
-                self.step(key, Session::expire);
+                self.expire(key);
             }
+        }
+    }
+
+    fn expire(&mut self, key: Key) {
+        let was_requesting = self.links[&key].session.is_requesting();
+        self.step(key, Session::expire);
+        let Link { session, paths, .. } = &self.links[&key];
+        // The event has no room for a reason.
+        if was_requesting && !session.is_requesting() {
+            let (ours, theirs) = (&self.context.config().planes[paths[0].plane], paths[0].peer);
+            tell_user(format_args!(
+                "no UDP from {ours} to {theirs} is answered; allow UDP both ways, to that port and to those from 2766 up, in each firewall on the way"
+            ));
         }
     }
 }

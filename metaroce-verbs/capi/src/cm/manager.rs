@@ -162,6 +162,7 @@ impl Manager {
     pub(super) fn attend(&mut self, source: u64) {
         if source == OWN {
             for (path, arrival) in self.links.sockets.receive() {
+                self.links.note(path, &arrival);
                 self.arrived(None, path, arrival);
             }
             self.links.tick();
@@ -214,7 +215,8 @@ impl Manager {
         (id.plane, id.mtu, id.peer) = (Some(path.plane), mtu, Some(offer.clone()));
         // These hold until `rdma_accept`, for a program that moves its own queue pair first.
         id.params = offer.params.mirrored();
-        self.links.start(session, key, Session::passive(Instant::now()), path, Some(&offer));
+        let request = (&offer, self.ids[&listener].sockets.as_ref());
+        self.links.start(session, key, Session::passive(Instant::now()), path, Some(request));
         self.post(key, News::Request { listener });
     }
 }

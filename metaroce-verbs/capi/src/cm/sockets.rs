@@ -1,15 +1,16 @@
 //! One UDP port on several planes.
 
-use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSliceMut};
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use metaroce_verbs::psp::packet::FRAMING;
 use metaroce_verbs::{DeviceConfig, Plane};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg};
 use nix::sys::socket::{setsockopt, sockopt};
+use parking_lot::Mutex;
 
 use super::protocol::{Key, MAX_MESSAGE, Message};
 use super::sealing::Sealing;
@@ -38,11 +39,12 @@ pub(super) enum Arrival {
     UnprovenRefusal,
 }
 
-#[derive(Debug)]
+/// Clones share the sockets.
+#[derive(Clone, Debug)]
 pub(super) struct Sockets {
     pub(super) port: u16,
-    bound: Vec<(usize, Plane, UdpSocket)>,
-    sealing: RefCell<Sealing>,
+    bound: Arc<[(usize, Plane, UdpSocket)]>,
+    sealing: Arc<Mutex<Sealing>>,
 }
 
 impl Sockets {
@@ -60,7 +62,8 @@ impl Sockets {
                 port = socket.local_addr()?.port();
                 bound.push((index, plane.clone(), socket));
             }
-            io::Result::Ok(Self { port, bound, sealing: Sealing::new(config, port).into() })
+            let sealing = Arc::new(Sealing::new(config, port).into());
+            io::Result::Ok(Self { port, bound: bound.into(), sealing })
         };
         let busy = |error: &io::Error| port == 0 && error.kind() == ErrorKind::AddrInUse;
         let settled = (0..PORT_TRIES).map(|_| attempt()).find(|got| !got.as_ref().is_err_and(busy));
@@ -73,12 +76,12 @@ impl Sockets {
 
     /// A failure counts as a loss, which sessions repair.
     pub(super) fn send(&self, paths: &[Path], message: &Message) {
-        paths.iter().for_each(|&path| self.sealing.borrow_mut().send(path, message));
+        paths.iter().for_each(|&path| self.sealing.lock().send(path, message));
         self.flush();
     }
 
     fn flush(&self) {
-        for (path, bytes) in self.sealing.borrow_mut().drain() {
+        for (path, bytes) in self.sealing.lock().drain() {
             if let Some((_, plane, socket)) = self.bound.iter().find(|(at, ..)| *at == path.plane) {
                 let send = || socket.send_to(&bytes, plane.scoped(path.peer));
                 // The first try may only report an ICMP error about an earlier datagram.
@@ -91,11 +94,11 @@ impl Sockets {
     pub(super) fn receive(&self) -> Vec<(Path, Arrival)> {
         let mut arrivals = Vec::new();
         let mut bytes = [0; MAX_MESSAGE + FRAMING];
-        for &(plane, _, ref socket) in &self.bound {
+        for &(plane, _, ref socket) in self.bound.iter() {
             for _ in 0..BATCH {
                 match socket.recv_from(&mut bytes) {
                     Ok((len, peer)) => arrivals.extend(
-                        (self.sealing.borrow_mut().receive(path(plane, peer), &mut bytes[..len]))
+                        (self.sealing.lock().receive(path(plane, peer), &mut bytes[..len]))
                             .map(|(path, message)| (path, Arrival::Message(message))),
                     ),
                     Err(error) if error.kind() == ErrorKind::WouldBlock => break,
@@ -104,8 +107,8 @@ impl Sockets {
             }
         }
         self.flush();
-        let sealed = self.sealing.borrow().has_key();
-        for &(plane, _, ref socket) in &self.bound {
+        let sealed = self.sealing.lock().has_key();
+        for &(plane, _, ref socket) in self.bound.iter() {
             let errors = std::iter::from_fn(|| refusal(socket).ok()).take(BATCH).flatten();
             arrivals.extend(errors.filter_map(|(peer, key)| {
                 let arrival =

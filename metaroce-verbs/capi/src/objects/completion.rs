@@ -43,7 +43,7 @@ fn status(status: WcStatus) -> u32 {
         WcStatus::RemInvReqErr => IBV_WC_REM_INV_REQ_ERR,
         WcStatus::RemAccessErr => IBV_WC_REM_ACCESS_ERR,
         WcStatus::RemOpErr => IBV_WC_REM_OP_ERR,
-        WcStatus::RetryExcErr => IBV_WC_RETRY_EXC_ERR,
+        WcStatus::RetryExcErr | WcStatus::LocMtuErr => IBV_WC_RETRY_EXC_ERR,
         WcStatus::RnrRetryExcErr => IBV_WC_RNR_RETRY_EXC_ERR,
         WcStatus::RespTimeoutErr => IBV_WC_RESP_TIMEOUT_ERR,
         _ => IBV_WC_GENERAL_ERR,

@@ -149,7 +149,13 @@ impl Events {
 
     pub(super) fn translate(&self, event: Event, device: &verbs::Context) {
         match event {
-            Event::QpFatal { qp_num, status } => self.on_error(qp_num, None, Some(status)),
+            Event::QpFatal { qp_num, status } => {
+                // Verbs has no status for it.
+                if status == WcStatus::LocMtuErr {
+                    crate::log::tell_user(format_args!("queue pair {qp_num}: {status}"));
+                }
+                self.on_error(qp_num, None, Some(status));
+            }
             Event::TagFatal { qp_num, tag, status } => {
                 self.on_error(qp_num, Some(tag), Some(status));
             }

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
+use metaroce_verbs::negotiation::{Findings, Names, Remote, SET_UP_LIMIT, Survey};
 use metaroce_verbs::{
-    Ah, BytesMut, Context, Cq, Endpoint, Grh, Mtu, Pd, PortPair, Psn, QKey, QpInitAttr, QpNum,
-    RecvWr, SendWr, UdQp, UdTarget, Wc, Wiring,
+    Ah, BytesMut, Context, Cq, Endpoint, Grh, Mtu, Pd, PortPair, Psn, QKey, QpInitAttr, RecvWr,
+    SendWr, UdQp, UdTarget, Wc, Wiring,
 };
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,7 @@ const BACKLOG: usize = 256;
 pub(crate) struct Card {
     /// Its planes and its port, with the queue pair for datagrams.
     endpoint: Vec<u8>,
+    device: u64,
     /// Random, so that a stray datagram of another job is dropped.
     qkey: u32,
     rkey: u32,
@@ -54,6 +56,7 @@ impl Postbox {
             qp,
             card: Card {
                 endpoint,
+                device: context.device_name(),
                 qkey,
                 rkey: rkey.0,
                 gbps,
@@ -66,6 +69,8 @@ impl Postbox {
 #[derive(Debug)]
 struct Entry {
     endpoint: Endpoint,
+    device: u64,
+    survey: Option<Survey>,
     qkey: QKey,
     rkey: metaroce_verbs::Key,
     /// How many datagrams it was sent. Each takes the next plane, in case one is dead.
@@ -76,7 +81,7 @@ struct Entry {
 pub(super) struct Directory {
     rank: usize,
     context: Context,
-    pub wiring: Wiring,
+    wiring: Wiring,
     qp: UdQp,
     entries: Vec<Entry>,
 }
@@ -90,7 +95,8 @@ impl Directory {
     ) -> metaroce_verbs::Result<Self> {
         let entry = |card: &Card| {
             let (qkey, rkey) = (QKey(card.qkey), metaroce_verbs::Key(card.rkey));
-            Ok(Entry { endpoint: Endpoint::from_bytes(&card.endpoint)?, qkey, rkey, sent: 0 })
+            let (endpoint, device) = (Endpoint::from_bytes(&card.endpoint)?, card.device);
+            Ok(Entry { endpoint, device, survey: None, qkey, rkey, sent: 0 })
         };
         let entries = cards.iter().map(entry).collect::<metaroce_verbs::Result<_>>()?;
         Ok(Self { rank, context, wiring, qp: postbox.qp, entries })
@@ -105,23 +111,48 @@ impl Directory {
         self.entries[peer].rkey
     }
 
-    /// One of the queue pairs of `peer`.
-    pub(super) fn endpoint(&self, peer: usize, qp_num: u32, psn: u32) -> Endpoint {
-        let Endpoint { udp_port, ref planes, .. } = self.entries[peer].endpoint;
-        Endpoint::new(QpNum(qp_num), Psn(psn), udp_port, planes.clone())
+    fn remote(&self, peer: usize) -> Remote {
+        let Entry { endpoint, device, .. } = &self.entries[peer];
+        let mut remote = Remote::from(endpoint);
+        (remote.wiring, remote.names) = (self.wiring, Names::Device(*device));
+        remote
     }
 
-    pub(super) fn pairs(&self, peer: usize) -> metaroce_verbs::Result<Vec<PortPair>> {
-        self.context.port_pairs(&self.entries[peer].endpoint, &self.wiring)
+    /// The proof of the paths to `peer`, which this starts if need be.
+    pub(super) fn survey(&mut self, peer: usize) -> metaroce_verbs::Result<&Survey> {
+        let survey = match self.entries[peer].survey.take() {
+            Some(survey) => survey,
+            None => self.context.survey(&self.remote(peer), Mtu::Mtu8192, SET_UP_LIMIT)?,
+        };
+        Ok(self.entries[peer].survey.insert(survey))
+    }
+
+    /// Opens a way through NAT for every rank, which could not begin a link to us otherwise.
+    pub(super) fn survey_all(&mut self) {
+        let rank = self.rank;
+        (0..self.entries.len()).filter(|&peer| peer != rank).for_each(|peer| _ = self.survey(peer));
+    }
+
+    /// The paths that are proven, or else those that should work.
+    fn pairs(&self, peer: usize) -> Vec<PortPair> {
+        let findings = self.entries[peer].survey.as_ref().and_then(Survey::findings);
+        match findings.filter(|findings| findings.mtu.is_some()) {
+            Some(Findings { paths, .. }) => {
+                paths.iter().filter(|path| path.mtu.is_some()).map(|path| path.pair).collect()
+            }
+            None => self.context.expected_pairs(&self.remote(peer)).unwrap_or_default(),
+        }
     }
 
     /// It may be lost.
     pub(super) fn send(&mut self, peer: usize, message: &Message) {
-        let Ok(pairs) = self.pairs(peer) else { return };
-        let entry = &mut self.entries[peer];
-        let pair = pairs[entry.sent % pairs.len()];
+        let (pairs, entry) = (self.pairs(peer), &mut self.entries[peer]);
+        let Some(pair) = entry.sent.checked_rem(pairs.len()).map(|turn| pairs[turn]) else {
+            return;
+        };
         entry.sent += 1;
         let mut ah = Ah::new(pair.local, pair.addr.ip());
+        ah.udp_port = Some(pair.addr.port());
         ah.dscp = self.context.config().profiles.for_destination(ah.addr).packets.data_dscp;
         let to = UdTarget { ah, qp_num: entry.endpoint.qp_num, qkey: entry.qkey };
         let bytes = postcard::to_stdvec(&(self.rank, message)).expect("plain data can be encoded");

@@ -1,15 +1,16 @@
 //! The queue pairs to other ranks, each made when it is first needed.
 //!
-//! Either rank may begin, by sending an offer as a datagram until it has the other's. Since each
-//! makes one queue pair for the other, two that begin at once just meet.
+//! Either rank may begin. It proves its paths to the other, and then sends an offer as a datagram
+//! until it has the other's. Since each makes one queue pair for the other, two that begin at once
+//! just meet.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use metaroce_verbs::stats::QpStats;
 use metaroce_verbs::{
-    Access, BytesMut, Cq, Mtu, Pd, Qp, QpInitAttr, QpNum, RecvWr, SendWr, SgList, Sge, Srq, Wc,
-    WcOpcode, WcStatus, limits,
+    Access, BytesMut, Cq, Mtu, Pd, Psn, Qp, QpInitAttr, QpNum, RecvWr, SendWr, SgList, Sge, Srq,
+    Wc, WcOpcode, WcStatus, limits,
 };
 use rustc_hash::FxHashMap;
 
@@ -42,6 +43,8 @@ pub(super) enum Fate {
     },
     /// It could not be made.
     Refused(String),
+    /// Something on our own host ended it.
+    Broken(String),
 }
 
 #[derive(Debug)]
@@ -57,10 +60,21 @@ enum State {
     Ended(Fate),
 }
 
+/// The peer's end of a link.
+#[derive(Clone, Copy, Debug)]
+struct Offer {
+    qp_num: QpNum,
+    psn: Psn,
+    mtu: Mtu,
+}
+
 #[derive(Debug)]
 struct Link {
-    /// With our largest MTU. None if it could not be made.
-    qp: Option<(Qp, Mtu)>,
+    /// None if it could not be made.
+    qp: Option<Qp>,
+    /// Our largest, once the paths are proven. An offer that comes before that is kept.
+    mtu: Option<Mtu>,
+    their_offer: Option<Offer>,
     state: State,
     credit: usize,
     /// The credit that the peer has yet to get back.
@@ -95,6 +109,8 @@ pub(super) struct Links {
     ended: usize,
     /// How long an offer waits at least, for ranks that may not have finished the set-up.
     pub grace: Duration,
+    /// Whether the ranks have yet to show that they can reach each other.
+    pub is_setting_up: bool,
 }
 
 impl Links {
@@ -112,7 +128,18 @@ impl Links {
         }
         let (links, ranks_by_qp, unsettled) = Default::default();
         let grace = Duration::ZERO;
-        Ok(Self { directory, pd, cq, receives, links, ranks_by_qp, unsettled, ended: 0, grace })
+        Ok(Self {
+            directory,
+            pd,
+            cq,
+            receives,
+            links,
+            ranks_by_qp,
+            unsettled,
+            ended: 0,
+            grace,
+            is_setting_up: true,
+        })
     }
 
     fn create_qp(&self) -> metaroce_verbs::Result<Qp> {
@@ -123,57 +150,74 @@ impl Links {
 
     /// Begins to connect to `peer`, unless that was done before.
     pub(super) fn connect(&mut self, peer: usize) {
-        if !self.links.contains_key(&peer) {
-            self.create(peer);
-            self.offer(peer, false);
+        if self.links.contains_key(&peer) {
+            return;
         }
-    }
-
-    fn create(&mut self, peer: usize) {
-        let context = self.pd.context();
-        let made = self.directory.pairs(peer).and_then(|pairs| {
-            let profile = context.config().profiles.for_destination(pairs[0].addr.ip());
-            Ok((self.create_qp()?, context.path_mtu(&pairs)?, profile.limits.qp_timeout))
+        let made = self.create_qp().and_then(|qp| {
+            let survey = self.directory.survey(peer)?;
+            survey.announce_on(&self.cq, peer as u64);
+            Ok((qp, survey.profile().limits.qp_timeout))
         });
-        let state =
-            State::Offered(made.as_ref().map_or(self.grace, |it| self.grace.max(it.2)), Vec::new());
+        let left = made.as_ref().map_or(self.grace, |&(_, timeout)| self.grace.max(timeout));
         let refusal = made.as_ref().err().map(ToString::to_string);
-        let qp = made.ok().map(|(qp, mtu, _)| (qp, mtu));
-        self.ranks_by_qp.extend(qp.iter().map(|(qp, _)| (qp.qp_num(), peer)));
+        let (qp, state) = (made.ok().map(|(qp, _)| qp), State::Offered(left, Vec::new()));
+        self.ranks_by_qp.extend(qp.iter().map(|qp| (qp.qp_num(), peer)));
+        let (mtu, their_offer, owed, unacknowledged_data, unacknowledged) = Default::default();
+        let credit = CREDIT;
         let link =
-            Link { qp, state, credit: CREDIT, owed: 0, unacknowledged_data: 0, unacknowledged: 0 };
+            Link { qp, mtu, their_offer, state, credit, owed, unacknowledged_data, unacknowledged };
         self.links.insert(peer, link);
         self.unsettled.insert(peer);
         refusal.into_iter().for_each(|why| self.end(peer, Fate::Refused(why)));
     }
 
+    /// The paths to `peer` are proven, or have not answered.
+    fn on_surveyed(&mut self, peer: usize) -> Option<()> {
+        let survey = self.directory.survey(peer).ok()?;
+        let findings = survey.findings()?;
+        let mtu = match survey.verdict(&findings) {
+            Err(why) if self.is_setting_up => {
+                self.end(peer, Fate::Refused(why.to_string()));
+                return None;
+            }
+            // Once the job has run, silence is more likely the rank's than the network's.
+            verdict => {
+                verdict.inspect(|_| _ = survey.warn(&findings)).unwrap_or(survey.largest_mtu())
+            }
+        };
+        if findings.paths.iter().any(|path| path.pinned) {
+            self.directory.survey_all();
+        }
+        let link = self.links.get_mut(&peer)?;
+        link.mtu = Some(mtu);
+        match link.their_offer.take() {
+            Some(offer) => self.on_offer(peer, offer, false),
+            None => self.offer(peer, false),
+        }
+        Some(())
+    }
+
     fn offer(&mut self, peer: usize, is_answer: bool) {
-        if let Some((qp, mtu)) = &self.links[&peer].qp {
+        if let Link { qp: Some(qp), mtu: Some(mtu), .. } = &self.links[&peer] {
             let (qp_num, psn, mtu) = (qp.qp_num().0, qp.endpoint().psn.0, mtu.bytes());
             self.directory.send(peer, &Message::Offer { qp_num, psn, mtu, is_answer });
         }
     }
 
-    fn on_offer(
-        &mut self,
-        peer: usize,
-        [qp_num, psn]: [u32; 2],
-        their_mtu: usize,
-        is_answer: bool,
-    ) {
-        if !self.links.contains_key(&peer) {
-            self.create(peer);
-        }
-        let Some(Link { qp: Some((qp, mtu)), state, .. }) = self.links.get_mut(&peer) else {
+    fn on_offer(&mut self, peer: usize, theirs: Offer, is_answer: bool) {
+        self.connect(peer);
+        let Some(Link { qp: Some(qp), mtu, their_offer, state, .. }) = self.links.get_mut(&peer)
+        else {
             return;
         };
+        let Some(mtu) = *mtu else { return *their_offer = Some(theirs) };
         let mut backlog = Vec::new();
         if let State::Offered(_, waiting) = state {
-            let Some(mtu) = Mtu::from_bytes(their_mtu.min(mtu.bytes())) else { return };
-            let remote = self.directory.endpoint(peer, qp_num, psn);
-            let started = qp.rtr_attr(&remote, &self.directory.wiring, mtu).and_then(|attr| {
+            let started = self.directory.survey(peer).and_then(|survey| {
                 qp.modify_to_init(Access::REMOTE_WRITE)?;
-                qp.modify_to_rtr(attr)?;
+                qp.modify_to_rtr(
+                    survey.rtr_attr((theirs.qp_num, theirs.psn), mtu.min(theirs.mtu)),
+                )?;
                 qp.modify_to_rts(qp.rts_attr())
             });
             if let Err(error) = started {
@@ -187,7 +231,7 @@ impl Links {
         if !is_answer {
             self.offer(peer, true);
         }
-        if let Some((qp, _)) = &self.links[&peer].qp
+        if let Some(qp) = &self.links[&peer].qp
             && qp.post_send_batch(&mut backlog).is_err()
         {
             self.fail(peer, true);
@@ -200,7 +244,7 @@ impl Links {
         let is_data = request.wr_id == DATA;
         match (&mut link.state, &link.qp) {
             (State::Offered(_, backlog), _) => backlog.push(request),
-            (State::Up, Some((qp, _))) => {
+            (State::Up, Some(qp)) => {
                 if qp.post_send(request).is_err() {
                     self.fail(peer, true);
                     return false;
@@ -286,9 +330,15 @@ impl Links {
                 .receive(wc)
                 .map(|(peer, message)| Event::Datagram(peer, message));
         }
+        if wc.qp_num == QpNum(0) {
+            self.on_surveyed(wc.wr_id as usize);
+            return None;
+        }
         let (peer, succeeded) =
             (*self.ranks_by_qp.get(&wc.qp_num)?, wc.status == WcStatus::Success);
-        if !succeeded {
+        if wc.status == WcStatus::LocMtuErr {
+            self.end(peer, Fate::Broken(wc.status.to_string()));
+        } else if !succeeded {
             self.fail(peer, wc.status == WcStatus::RetryExcErr);
         }
         if succeeded && wc.opcode == WcOpcode::Recv {
@@ -315,7 +365,10 @@ impl Links {
     pub(super) fn on_message(&mut self, peer: usize, message: Message) {
         match (message, self.links.get_mut(&peer)) {
             (Message::Offer { qp_num, psn, mtu, is_answer }, _) => {
-                self.on_offer(peer, [qp_num, psn], mtu, is_answer);
+                if let Some(mtu) = Mtu::from_bytes(mtu) {
+                    let theirs = Offer { qp_num: QpNum(qp_num), psn: Psn(psn), mtu };
+                    self.on_offer(peer, theirs, is_answer);
+                }
             }
             (Message::Credit(bytes), Some(link)) => link.credit = link.credit.saturating_add(bytes),
             (Message::Closed, Some(_)) => self.end(peer, Fate::Closed),
@@ -343,7 +396,7 @@ impl Links {
         match &mut link.state {
             State::Up => {
                 link.state = State::Failed { left: INQUEST, gave_up };
-                link.qp.iter().for_each(|(qp, _)| _ = qp.modify_to_err());
+                link.qp.iter().for_each(|qp| _ = qp.modify_to_err());
                 self.unsettled.insert(peer);
             }
             State::Failed { gave_up: before, .. } => *before |= gave_up,
@@ -395,7 +448,7 @@ impl Links {
     /// Those of a new queue pair, for a rank that we have had no need to reach.
     pub(super) fn stats(&self, peer: usize) -> Option<QpStats> {
         match self.links.get(&peer).and_then(|link| link.qp.as_ref()) {
-            Some((qp, _)) => Some(qp.stats()),
+            Some(qp) => Some(qp.stats()),
             None => Some(self.create_qp().ok()?.stats()),
         }
     }
@@ -403,7 +456,7 @@ impl Links {
     /// The longest of the links' least round trips.
     pub(super) fn rtt(&self) -> Duration {
         let qps = self.links.values().filter_map(|link| link.qp.as_ref());
-        qps.filter_map(|(qp, _)| qp.stats().min_rtt).max().unwrap_or_default()
+        qps.filter_map(|qp| qp.stats().min_rtt).max().unwrap_or_default()
     }
 }
 

@@ -170,6 +170,11 @@ impl Node {
     pub(crate) fn set_grace(&self, grace: Duration) {
         self.driver.with(|dispatch| dispatch.io.links.grace = grace);
     }
+
+    /// From now on, a rank that does not answer is taken for lost and not for firewalled.
+    pub(crate) fn end_set_up(&self) {
+        self.driver.with(|dispatch| dispatch.io.links.is_setting_up = false);
+    }
 }
 
 impl Drop for Node {

@@ -54,6 +54,7 @@ pub(super) fn assemble(
     node.set_grace(skew);
     let rtt = agree_on_rtt(&node, whole(NEAR, options.setup_timeout), options)?;
     node.set_grace(Duration::ZERO);
+    node.end_set_up();
     Ok((0..terms.communicators).map(|_| whole(rtt, options.timeout)).collect())
 }
 

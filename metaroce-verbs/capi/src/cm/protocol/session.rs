@@ -11,6 +11,10 @@ const FIRST_INTERVAL: Duration = Duration::from_millis(20);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A peer that is silent for this long is dead.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+/// A host that has answered nothing for this long is unreachable. The request is repeated at least
+/// this often meanwhile, so that loss does not pass for that.
+const REQUEST_LIMIT: Duration = Duration::from_millis(2700);
+const REQUEST_INTERVAL: Duration = Duration::from_millis(80);
 /// How long a request waits for its listener to appear. Programs such as perftest connect while
 /// the peer is still starting to listen, and rely on resolving an address to take longer.
 const LISTENER_GRACE: Duration = Duration::from_secs(1);
@@ -67,6 +71,7 @@ impl Session {
         let (life, interval) = match state {
             State::Ended => (TIME_WAIT, HEARTBEAT),
             State::AwaitingReply | State::Deciding | State::Established => (PATIENCE, HEARTBEAT),
+            State::Requesting(_) => (REQUEST_LIMIT, FIRST_INTERVAL),
             _ => (PATIENCE, FIRST_INTERVAL),
         };
         Self { state, expiry: now + life, next_send: now, interval, waits_for_ever: false }
@@ -161,7 +166,7 @@ impl Session {
 
     /// The peer's host says that nothing has the port that we send to.
     pub(crate) fn refused(&mut self, now: Instant) -> Vec<Notice> {
-        if self.is_requesting() && now + PATIENCE < self.expiry + LISTENER_GRACE {
+        if self.is_requesting() && now + REQUEST_LIMIT < self.expiry + LISTENER_GRACE {
             return Vec::new();
         }
         let reason = if self.is_requesting() { Reason::NO_LISTENER } else { Reason::TIMEOUT };
@@ -195,7 +200,8 @@ impl Session {
             return None;
         }
         self.next_send = now + self.interval;
-        self.interval = HEARTBEAT.min(2 * self.interval);
+        let longest = if self.is_requesting() { REQUEST_INTERVAL } else { HEARTBEAT };
+        self.interval = longest.min(2 * self.interval);
         Some(match &self.state {
             State::Requesting(request) => Body::Request(request.clone()),
             State::AwaitingReply | State::Deciding => Body::Wait,

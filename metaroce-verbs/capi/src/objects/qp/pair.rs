@@ -4,7 +4,8 @@ use std::any::Any;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
-use metaroce_verbs::{self as verbs, Mtu, Psn, QKey, QpInitAttr, QpNum, RtrAttr, RtsAttr, Tag};
+use metaroce_verbs::negotiation::Survey;
+use metaroce_verbs::{self as verbs, Psn, QKey, QpInitAttr, QpNum, RtrAttr, RtsAttr, Tag};
 use parking_lot::Mutex;
 
 use super::paths::{Paths, Ways};
@@ -12,6 +13,7 @@ use super::rules;
 use super::transport::{Transport, state_of};
 use crate::abi::*;
 use crate::error::{Refusal, Result, require};
+use crate::log::tell_user;
 use crate::objects::codes::{MTUS, rights, rnr_timer, split_number};
 use crate::objects::context::Context;
 use crate::objects::ledger::Ledger;
@@ -137,7 +139,7 @@ impl Pair {
             (_, IBV_QPS_ERR) => qp.modify_to_err()?,
             (IBV_QPS_RESET, _) => qp.modify_to_init(access)?,
             (IBV_QPS_INIT, IBV_QPS_RTR) => {
-                let rtr = self.rtr_attr(attr, paths)?;
+                let (rtr, _survey) = self.rtr_attr(attr, paths)?;
                 let (mtu, linger) = (rtr.path_mtu, rtr.profile.limits.linger);
                 set_psns(qp, attr, mask)?;
                 qp.modify_to_rtr(rtr)?;
@@ -157,34 +159,27 @@ impl Pair {
         Ok(())
     }
 
-    fn rtr_attr(&self, attr: &ibv_qp_attr, paths: &Paths) -> Result<RtrAttr> {
-        let device = self.pd.inner.context();
+    /// The attributes hold for as long as the survey does.
+    fn rtr_attr(&self, attr: &ibv_qp_attr, paths: &Paths) -> Result<(RtrAttr, Survey)> {
+        let (device, asked) = (self.pd.inner.context(), MTUS[attr.path_mtu as usize - 1]);
         let (peer, _) = split_number(attr.dest_qp_num);
-        let Ways { pairs, is_ours } = paths.resolve(device, peer)?;
-        let mtu = self.mtu(MTUS[attr.path_mtu as usize - 1], device.path_mtu(&pairs)?)?;
-        let profile = device.config().profiles.for_destination(pairs[0].addr.ip()).clone();
-        let mut rtr = RtrAttr::new(peer, pairs, mtu, profile);
-        rtr.rq_psn = Psn(attr.rq_psn);
-        rtr.min_rnr_timer = Some(rnr_timer(attr.min_rnr_timer));
-        // Verbs has no way to say, so the peer is taken to have our profile.
-        rtr.peer_sends_last = rtr.profile.packets.send_last;
-        rtr.last_bytes_last = self.pd.context.device.last_bytes_last;
-        rtr.peer_declares_padding = is_ours;
-        rtr.ordered_writes = self.qp_type == IBV_QPT_RC;
-        rtr.infiniband_errors = true;
-        Ok(rtr)
-    }
-
-    /// The MTU to use if the program asks for `asked`, and the route carries `carried`.
-    ///
-    /// The port cannot know each route when it reports its MTU, so what it has reported is lowered
-    /// to fit. The peer does the same, and comes to the same result if its route back is alike.
-    fn mtu(&self, asked: Mtu, carried: Mtu) -> Result<Mtu> {
+        let Ways { survey, is_ours } = paths.resolve(device, (self.num, peer), asked)?;
+        // The port cannot know each path when it reports its MTU, so what it has reported is
+        // lowered to fit. Only an MTU above that is the program's mistake.
+        let carried = survey.largest_mtu();
         require!(
             asked <= carried || asked <= self.pd.context.device.active_mtu(),
             "`path_mtu` is {asked:?}, and the route carries only {carried:?}"
         );
-        Ok(asked.min(carried))
+        let findings = survey.wait();
+        survey.warn(&findings).into_iter().for_each(tell_user);
+        let mut rtr = survey.one_sided_attr(&findings, (peer, Psn(attr.rq_psn)));
+        rtr.min_rnr_timer = Some(rnr_timer(attr.min_rnr_timer));
+        rtr.last_bytes_last = self.pd.context.device.last_bytes_last;
+        rtr.peer_declares_padding |= is_ours;
+        rtr.ordered_writes = self.qp_type == IBV_QPT_RC;
+        rtr.infiniband_errors = true;
+        Ok((rtr, survey))
     }
 }
 

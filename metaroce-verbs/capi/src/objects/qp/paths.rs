@@ -1,13 +1,14 @@
 //! From address vectors to port pairs (10.8).
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use metaroce_verbs::limits::MAX_PORTS;
-use metaroce_verbs::{self as verbs, PortPair, QpNum};
+use metaroce_verbs::negotiation::{Names, Remote, Survey};
+use metaroce_verbs::{self as verbs, Mtu, PortPair, QpNum};
 
 use crate::abi::ibv_ah_attr;
 use crate::error::{Result, require};
-use crate::log::tell_user;
 use crate::objects::codes::destination;
 use crate::objects::device::Device;
 
@@ -21,10 +22,13 @@ pub(super) struct Paths {
     destinations: Vec<IpAddr>,
 }
 
+/// How long the paths get to answer: if the peer has, and if it has been silent for a second.
+const LIMITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(300));
+
 /// The ways to a peer.
 pub(super) struct Ways {
-    pub pairs: Vec<PortPair>,
-    /// Whether it has answered as only this library does.
+    pub survey: Survey,
+    /// Whether it has told its planes, as only this library does.
     pub is_ours: bool,
 }
 
@@ -54,8 +58,14 @@ impl Paths {
         Ok(())
     }
 
-    /// The ways to the queue pair `peer`. A single pair of like planes stands for all of them.
-    pub(super) fn resolve(&self, device: &verbs::Context, peer: QpNum) -> Result<Ways> {
+    /// Starts to prove the ways from our queue pair to the peer's, at `max_mtu` at most. A single
+    /// pair of like planes stands for all of them.
+    pub(super) fn resolve(
+        &self,
+        device: &verbs::Context,
+        (ours, peer): (QpNum, QpNum),
+        max_mtu: Mtu,
+    ) -> Result<Ways> {
         let pools = self
             .destinations
             .iter()
@@ -71,35 +81,19 @@ impl Paths {
         // Without a route this fails at once, and names the setting.
         device.path_mtu(&named.iter().map(|&(from, to)| pair(from, 0, to)).collect::<Vec<_>>())?;
         let (from, to) = named[0];
-        let mut planes = device.planes_of(from, SocketAddr::new(to, udp_port)).unwrap_or_else(|| {
-            let ours = &device.config().planes[usize::from(from)];
-            match device.key_mismatch().filter(|(peer, _)| peer.ip() == to) {
-                Some((_, mismatch)) => tell_user(format_args!("the device at {to} {mismatch}")),
-                None => tell_user(format_args!(
-                    "no device at {to} port {udp_port} answers plane {ours}; check METAROCE_PLANES and METAROCE_KEY_FILE at both ends"
-                )),
-            }
-            Vec::new()
-        });
+        let told = device.planes_of(from, SocketAddr::new(to, udp_port));
+        let limit = if told.is_some() { LIMITS.0 } else { LIMITS.1 };
+        let (mut planes, names) = (told.unwrap_or_default(), Names::QueuePairs(ours, peer));
         let is_ours = !planes.is_empty();
         if self.listed.len() == 1 && planes.get(usize::from(from)) == Some(&to) {
-            let like = device.config().planes.iter().zip(planes).enumerate();
-            let usable = like.filter(|(_, (ours, theirs))| {
-                ours.addr.is_ipv4() == theirs.is_ipv4()
-                    && ours.addr.is_loopback() == theirs.is_loopback()
-                    && (!theirs.is_loopback() || to.is_loopback())
-            });
-            let pairs: Vec<_> =
-                usable.map(|(plane, (_, ip))| pair(plane as u8, plane, ip)).collect();
-            if !pairs.is_empty() {
-                return Ok(Ways { pairs, is_ours });
-            }
-            planes = Vec::new();
+            let mut remote = Remote::new(planes, udp_port);
+            remote.names = names;
+            return Ok(Ways { survey: device.survey(&remote, max_mtu, limit)?, is_ours });
         }
         // A peer that does not list its planes is taken to number them as they were named.
         named.iter().for_each(|&(_, to)| add(&mut planes, to));
         let number = |to| planes.iter().position(|&plane| plane == to).unwrap_or_default();
         let pairs = named.iter().map(|&(from, to)| pair(from, number(to), to)).collect();
-        Ok(Ways { pairs, is_ours })
+        Ok(Ways { survey: device.survey_pairs((pairs, names), max_mtu, limit)?, is_ours })
     }
 }
