@@ -11,7 +11,7 @@ use crate::units::parse_size;
 #[group(id = "device")]
 #[command(next_help_heading = "Device")]
 pub(crate) struct Args {
-    /// Local addresses or interfaces, one for each plane [default: the one that leads to the peer].
+    /// Local addresses or interfaces, one for each plane, or eth*, 10.2.0.0/16, ^docker0 [default: the one that leads to the peer].
     #[arg(long, value_name = "LIST", env = "METAROCE_PLANES")]
     planes: Option<String>,
     /// A TOML file of profiles.

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::time::{Duration, Instant};
 
+use metaroce::device::with_numeric_scope;
 use metaroce::wire::{DEFAULT_UDP_PORT, is_unicast};
 use metaroce_verbs::echo::{EchoReply, EchoRequest};
 use metaroce_verbs::limits::{MAX_ECHO_PAYLOAD, MAX_PORTS};
-use metaroce_verbs::{Bytes, Context, DeviceConfig, Plane, PortSet, QpNum};
+use metaroce_verbs::negotiation::{Names, SET_UP_LIMIT};
+use metaroce_verbs::{Bytes, Context, DeviceConfig, Mtu, Plane, PortPair, PortSet, QpNum};
 use serde_json::{Value, json};
 
 use crate::device;
@@ -45,7 +47,8 @@ pub(crate) struct Args {
 }
 
 fn parse_target(text: &str) -> Result<SocketAddr, &'static str> {
-    let found = text.to_socket_addrs().or_else(|_| (text, DEFAULT_UDP_PORT).to_socket_addrs());
+    let found = with_numeric_scope(text).to_socket_addrs();
+    let found = found.or_else(|_| (text, DEFAULT_UDP_PORT).to_socket_addrs());
     let addr = found.ok().and_then(|mut addrs| addrs.next());
     let mut addr = addr.ok_or("expected an address or a known host, perhaps with a UDP port")?;
     addr.set_ip(addr.ip().to_canonical());
@@ -69,6 +72,8 @@ struct Path {
     /// The least, the sum and the greatest of the round-trip times.
     rtt: (Duration, Duration, Duration),
     latest: Option<EchoReply>,
+    /// The largest whose packets pass both ways, and the largest that the route promises.
+    mtu: Option<(Mtu, Mtu)>,
 }
 
 impl Path {
@@ -95,17 +100,23 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let mut paths = choose_paths(&args.targets, &mut config.planes)?;
     let context = open(config, &args.targets)?;
     exchange(&context, args, &mut paths)?;
+    measure_mtus(&context, args.timeout, &mut paths)?;
     if args.json {
         let planes = paths.iter().enumerate().map(|(plane, path)| to_json(plane, path, args));
         print(json!({"planes": planes.collect::<Value>()}))?;
     } else {
         print(to_table(&paths, args))?;
     }
-    let silent = paths.iter().enumerate().filter(|(_, path)| path.received == 0);
-    let silent =
-        Vec::from_iter(silent.map(|(plane, path)| format!("{} on plane {plane}", path.to)));
-    if silent.is_empty() {
+    let list = |is_it: fn(&Path) -> bool| {
+        let found = paths.iter().enumerate().filter(|(_, path)| is_it(path));
+        Vec::from_iter(found.map(|(plane, path)| format!("{} on plane {plane}", path.to)))
+            .join(", ")
+    };
+    let (silent, narrow) = (list(|path| path.received == 0), list(|path| path.mtu.is_none()));
+    if narrow.is_empty() {
         return Ok(());
+    } else if silent.is_empty() {
+        return Err(Failure::Run(format!("no packet of data's size comes back from {narrow}")));
     }
     let why = match context.key_mismatch() {
         Some((peer, mismatch)) => format!(": {} {mismatch}", peer.ip()),
@@ -114,7 +125,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
         }
         None => String::new(),
     };
-    Err(Failure::Run(format!("no answer from {}{why}", silent.join(", "))))
+    Err(Failure::Run(format!("no answer from {silent}{why}")))
 }
 
 /// Pairs each target with a plane. If there are no `planes`, the routes to the targets give them.
@@ -143,7 +154,7 @@ fn choose_paths(targets: &[SocketAddr], planes: &mut Vec<Plane>) -> Result<Vec<P
             return Err(Failure::Usage(format!("{from} and {to} are of different IP versions")));
         }
         let rtt = (Duration::MAX, Duration::ZERO, Duration::ZERO);
-        Ok(Path { port: port as u8, from, to, received: 0, rtt, latest: None })
+        Ok(Path { port: port as u8, from, to, received: 0, rtt, latest: None, mtu: None })
     };
     ends.into_iter().map(path).collect()
 }
@@ -155,7 +166,7 @@ fn plane_towards(to: SocketAddr) -> Result<Plane, Failure> {
     let local = UdpSocket::bind((any, 0))
         .and_then(|socket| socket.connect(to).and_then(|()| socket.local_addr()))
         .map_err(|error| Failure::Run(format!("cannot reach {}: {error}", to.ip())))?;
-    Plane::from_addr(local.ip()).map_err(Failure::run)
+    Plane::from_socket_addr(local).map_err(Failure::run)
 }
 
 /// Opens a device that can hear the answers, and that is not itself one of `targets`.
@@ -211,6 +222,20 @@ fn exchange(context: &Context, args: &Args, paths: &mut [Path]) -> Outcome {
     Ok(())
 }
 
+/// Tries packets as long as those of data, on the paths that have answered.
+fn measure_mtus(context: &Context, timeout: Duration, paths: &mut [Path]) -> Outcome {
+    let start = |path: &Path| {
+        let pair = PortPair { local: path.port, remote: 0, addr: path.to };
+        context.survey_pairs((vec![pair], Names::Unknown), Mtu::Mtu4096, timeout.min(SET_UP_LIMIT))
+    };
+    let answering = paths.iter_mut().filter(|path| path.received > 0);
+    let surveys = answering.map(|path| Ok((start(path)?, path)));
+    for (survey, path) in surveys.collect::<metaroce_verbs::Result<Vec<_>>>()? {
+        path.mtu = survey.wait().mtu.map(|mtu| (mtu, survey.largest_mtu()));
+    }
+    Ok(())
+}
+
 /// A device with one port advertises none (8.5.7).
 fn members(ports: PortSet) -> Vec<u8> {
     (0..MAX_PORTS as u8).filter(|&port| ports.contains(port)).collect()
@@ -225,6 +250,7 @@ fn to_json(plane: usize, path: &Path, args: &Args) -> Value {
         "sent": args.count,
         "received": path.received,
         "loss": path.loss(args.count),
+        "mtu": path.mtu.map(|(mtu, _)| mtu.bytes()),
         "min_us": rtt.map(|rtt| rtt[0]),
         "mean_us": rtt.map(|rtt| rtt[1]),
         "max_us": rtt.map(|rtt| rtt[2]),
@@ -236,7 +262,7 @@ fn to_json(plane: usize, path: &Path, args: &Args) -> Value {
 
 fn to_table(paths: &[Path], args: &Args) -> Table {
     let mut titles =
-        vec!["PLANE", "FROM", "TO", "LOSS", "MIN/MEAN/MAX us", "PEER'S PORTS", "FLOWS"];
+        vec!["PLANE", "FROM", "TO", "LOSS", "MIN/MEAN/MAX us", "MTU", "PEER'S PORTS", "FLOWS"];
     titles.extend(args.qp.map(|_| "QP"));
     let mut table = Table::titled(&titles);
     for (plane, path) in paths.iter().enumerate() {
@@ -250,7 +276,12 @@ fn to_table(paths: &[Path], args: &Args) -> Table {
         let ports = Vec::from_iter(members(echo.active_ports).iter().map(u8::to_string));
         let ports = if ports.is_empty() { "-".into() } else { ports.join(",") };
         let state = args.qp.map(|_| echo.state.to_string()).unwrap_or_default();
-        table.row(&[&plane, &path.from, &path.to, &loss, &rtt, &ports, &echo.flows, &state]);
+        let mtu = match path.mtu {
+            Some((mtu, routed)) if mtu < routed => format!("{mtu} ({routed} is lost)"),
+            Some((mtu, _)) => mtu.to_string(),
+            None => "none passes".into(),
+        };
+        table.row(&[&plane, &path.from, &path.to, &loss, &rtt, &mtu, &ports, &echo.flows, &state]);
     }
     table
 }

@@ -3,7 +3,9 @@
 mod finding;
 mod host;
 mod key;
+mod peer;
 mod planes;
+mod routing;
 mod trial;
 
 use std::ffi::OsString;
@@ -25,6 +27,9 @@ pub(crate) struct Args {
     /// The local addresses or interfaces to check [default: every interface with an address].
     #[arg(long, value_name = "LIST", env = "METAROCE_PLANES")]
     planes: Option<String>,
+    /// Also test the paths to a `metaroce perf serve` that listens there.
+    #[arg(long, value_name = "ADDR:PORT", value_parser = crate::perf::parse_address)]
+    peer: Option<String>,
     /// A TOML file of profiles to check.
     #[arg(long, value_name = "FILE", env = "METAROCE_PROFILES")]
     profiles: Option<OsString>,
@@ -50,20 +55,35 @@ pub(crate) fn run(args: &Args) -> Outcome {
         Some(list) => planes::named(list, &mut findings),
         None => planes::candidates(&mut findings),
     };
+    let of_this_host = findings.len();
+    let paths = args.peer.as_ref().map(|server| {
+        let named = if list.is_some() { planes::planes_of(&planes) } else { Vec::new() };
+        peer::examine(server, named, &mut findings)
+    });
 
     let count = |status| findings.iter().filter(|finding| finding.status == status).count();
     let (errors, warnings) = (count(Status::Error), count(Status::Warning));
     if args.json {
-        print(json!({
+        let mut report = json!({
             "errors": errors,
             "warnings": warnings,
             "host": host,
             "planes": planes,
             "findings": findings,
-        }))?;
+        });
+        paths.inspect(|paths| report["paths"] = json!(paths));
+        print(report)?;
     } else {
-        print(to_text(&findings, &planes))?;
+        let (own, of_paths) = findings.split_at(of_this_host);
+        print(to_text(own, &planes))?;
         print(summary(&planes, list.is_some()))?;
+        if let Some((server, paths)) = args.peer.as_ref().zip(paths) {
+            print(format_args!("\nPeer {}", printable(server)))?;
+            if !paths.is_empty() {
+                print(peer::matrix(&paths))?;
+            }
+            of_paths.iter().try_for_each(print)?;
+        }
     }
     match errors {
         0 => Ok(()),
@@ -91,7 +111,7 @@ fn summary(planes: &[planes::Report], chosen: bool) -> String {
     if chosen {
         return format!("Usable planes: {} of {}.", usable.count(), planes.len());
     }
-    let outward = usable.filter(|plane| plane.addr.is_some_and(|addr| !addr.is_loopback()));
+    let outward = usable.filter(|plane| plane.leads_outward());
     match outward.map(|plane| plane.name.as_str()).collect::<Vec<_>>().join(",") {
         list if list.is_empty() => "No usable plane leads to other hosts.".into(),
         list => format!(

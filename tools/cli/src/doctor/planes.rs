@@ -2,14 +2,13 @@
 
 use std::net::IpAddr;
 
-use metaroce_verbs::profile::IpNet;
 use metaroce_verbs::{Interface, Mtu, Plane, parse_planes};
-use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+use nix::ifaddrs::getifaddrs;
 use nix::sys::socket::SockaddrStorage;
 use serde::Serialize;
 
 use super::finding::{Finding, Status};
-use super::trial;
+use super::{routing, trial};
 use crate::shell::quote;
 
 /// What connections agree on unless a route is smaller.
@@ -27,13 +26,39 @@ pub(super) struct Report {
     mtu: Option<usize>,
     tx_checksum: Option<bool>,
     gro: Option<bool>,
+    #[serde(skip)]
+    plane: Option<Plane>,
+}
+
+impl Report {
+    /// Whether it is worth advising. A bridge or a link-local address mostly leads only to this
+    /// host's own containers and neighbours.
+    pub(super) fn leads_outward(&self) -> bool {
+        let is_inward = |it: &Plane| it.addr.is_loopback() || it.is_link_local() || it.is_bridge();
+        self.usable && self.plane.as_ref().is_some_and(|plane| !is_inward(plane))
+    }
+}
+
+pub(super) fn planes_of(reports: &[Report]) -> Vec<Plane> {
+    reports.iter().filter_map(|report| report.plane.clone()).collect()
 }
 
 /// Examines the planes in `list`, and tries a transfer on each.
 pub(super) fn named(list: &str, findings: &mut Vec<Finding>) -> Vec<Report> {
+    let items = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+    let names = match list.contains(['*', '/', '^']) {
+        true => parse_planes(list).iter().flatten().map(Plane::to_string).collect(),
+        false => Vec::from_iter(items.map(str::to_owned)),
+    };
     let mut reports = Vec::new();
-    for name in list.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+    for name in &names {
         reports.push(examine(name, true, &reports, findings));
+    }
+    let planes = planes_of(&reports);
+    for report in &reports {
+        let finding =
+            report.plane.as_ref().and_then(|plane| routing::default_route(plane, &planes));
+        findings.extend(finding.map(|it| Finding { plane: Some(report.name.clone()), ..it }));
     }
     // What is left to be wrong is the list as a whole: its length, or a plane that it has twice.
     if reports.iter().all(|report| report.addr.is_some())
@@ -48,10 +73,8 @@ pub(super) fn named(list: &str, findings: &mut Vec<Finding>) -> Vec<Report> {
 /// this host to answer there.
 pub(super) fn candidates(findings: &mut Vec<Finding>) -> Vec<Report> {
     let mut reports: Vec<Report> = Vec::new();
-    for (name, _) in subnets() {
-        if reports.iter().all(|report| report.name != name) {
-            reports.push(examine(&name, false, &reports, findings));
-        }
+    for name in interfaces() {
+        reports.push(examine(&name, false, &reports, findings));
     }
     reports
 }
@@ -73,7 +96,8 @@ fn examine(name: &str, chosen: bool, earlier: &[Report], findings: &mut Vec<Find
             if chosen && found.iter().all(|finding| finding.status != Status::Error) {
                 found.push(trial::run(plane).0);
             }
-            found.extend(shared_subnet(plane, earlier));
+            found.extend(routing::shared_subnet(plane, &planes_of(earlier)));
+            report.plane = Some(plane.clone());
         }
     }
     report.usable = found.iter().all(|finding| finding.status != Status::Error);
@@ -132,34 +156,16 @@ fn mtu(device: &str, link_mtu: usize, mtu: Option<Mtu>) -> Finding {
     Finding::warning("mtu", format!("{found} rather than {}", BEST_MTU.bytes()), fix)
 }
 
-/// Linux routes by destination, so two interfaces on one subnet send through the same one.
-fn shared_subnet(plane: &Plane, earlier: &[Report]) -> Option<Finding> {
-    let (_, subnet) = subnets().find(|(_, subnet)| subnet.addr() == plane.addr)?;
-    let is_link_local = matches!(plane.addr, IpAddr::V6(addr) if addr.is_unicast_link_local());
-    let other = earlier.iter().filter(|_| !is_link_local).find(|other| {
-        other.interface != plane.interface && other.addr.is_some_and(|addr| subnet.contains(&addr))
-    })?;
-    let (subnet, table) = (subnet.trunc(), 100 + plane.index);
-    let ip = if plane.addr.is_ipv4() { "sudo ip" } else { "sudo ip -6" };
-    Some(Finding::warning(
-        "subnet",
-        format!("{} is on {subnet} too; without source routing both use one link", other.name),
-        format!(
-            "{ip} route add {subnet} dev {} table {table} && {ip} rule add from {} table {table}",
-            quote(plane.interface.as_ref()?),
-            plane.addr,
-        ),
-    ))
-}
-
-/// Each address of this host with its prefix, and the name of its interface.
-fn subnets() -> impl Iterator<Item = (String, IpNet)> {
-    fn ip(addr: SockaddrStorage) -> Option<IpAddr> {
-        let ipv4 = addr.as_sockaddr_in().map(|addr| addr.ip().into());
-        ipv4.or_else(|| Some(addr.as_sockaddr_in6()?.ip().into()))
+/// The interfaces that have an IP address, each once.
+fn interfaces() -> Vec<String> {
+    let is_ip =
+        |addr: SockaddrStorage| addr.as_sockaddr_in().is_some() || addr.as_sockaddr_in6().is_some();
+    let mut names = Vec::new();
+    for entry in getifaddrs().into_iter().flatten().filter(|entry| entry.address.is_some_and(is_ip))
+    {
+        if !names.contains(&entry.interface_name) {
+            names.push(entry.interface_name);
+        }
     }
-    getifaddrs().into_iter().flatten().filter_map(|entry: InterfaceAddress| {
-        let subnet = IpNet::with_netmask(ip(entry.address?)?, ip(entry.netmask?)?).ok()?;
-        Some((entry.interface_name, subnet))
-    })
+    names
 }

@@ -18,6 +18,9 @@ mod workload;
 use self::fault::Fault;
 use crate::outcome::Outcome;
 
+/// The private data of a client that only wants to see which paths set-up finds.
+pub(crate) const PATHS_ONLY: &[u8] = b"doctor";
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -40,7 +43,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
 }
 
 /// Checks the form of a TCP address. Set-up looks the host up.
-fn parse_address(text: &str) -> Result<String, &'static str> {
+pub(crate) fn parse_address(text: &str) -> Result<String, &'static str> {
     match text.rsplit_once(':') {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => {
             Ok(text.to_owned())

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use metaroce_verbs::{
     Access, BytesMut, Connection, Context, Psn, Qp, QpCap, QpInitAttr, QpNum, RecvWr, SendWr, Wc,
-    WcStatus, Wiring,
+    WcStatus,
 };
 use serde::{Deserialize, Serialize};
 
@@ -76,14 +76,10 @@ impl Session {
         if remote.len() != self.qps.len() {
             return Err(Fault::Protocol);
         }
-        let (peer, pairs) = (&self.control.peer, self.control.qp.stats().pairs);
-        let wiring = Wiring::from_fn(|local, remote| {
-            pairs.iter().any(|used| (used.pair.local, used.pair.remote) == (local, remote))
-        });
         for (qp, &(num, psn)) in self.qps.iter().zip(remote) {
-            let mut end = peer.endpoint.clone();
-            (end.qp_num, end.psn) = (QpNum(num), Psn(psn));
-            qp.modify_to_rtr(qp.rtr_attr(&end, &wiring, peer.mtu)?)?;
+            let mut attr = self.control.peer.rtr_attr(QpNum(num), Psn(psn));
+            attr.keepalive = false;
+            qp.modify_to_rtr(attr)?;
             qp.modify_to_rts(qp.rts_attr())?;
         }
         Ok(())

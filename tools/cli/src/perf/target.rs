@@ -15,11 +15,11 @@ use super::workload::{ATOMIC_SIZE, Op, Workload};
 /// Only a client that writes out of turn keeps a slot busy.
 const LEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Serves the run, and returns how many messages it had.
-pub(super) fn serve(session: &mut Session) -> Result<u64, Fault> {
+/// Serves the run with `memory` as its region, and returns how many messages it had.
+pub(super) fn serve(session: &mut Session, memory: BytesMut) -> Result<u64, Fault> {
     let Message::Start { qps } = session.receive()? else { return Err(Fault::Protocol) };
     session.connect(&qps)?;
-    let mut target = Target::new(session)?;
+    let mut target = Target::new(session, memory)?;
     let start = counts_since(target.session.control.context(), &Counts::new());
     let region = target.region.remote().to_bytes();
     target.session.send(&Message::Ready { qps: target.session.ends(), region })?;
@@ -42,9 +42,8 @@ struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    fn new(session: &'a mut Session) -> Result<Self, Fault> {
+    fn new(session: &'a mut Session, mut memory: BytesMut) -> Result<Self, Fault> {
         let workload = session.workload;
-        let mut memory = BytesMut::zeroed(workload.region_len());
         if workload.op == Op::Read && !workload.verify {
             Pattern { qp: 0, number: 0 }.fill(&mut memory);
         }

@@ -48,6 +48,10 @@ pub(super) struct Workload {
 }
 
 impl Workload {
+    /// What a client that runs nothing counts as.
+    pub(super) const NONE: Self =
+        Self { op: Op::Write, mode: Mode::Lat, size: 0, qps: 1, depth: 1, verify: false };
+
     pub(super) fn default_depth(size: usize, qps: usize) -> usize {
         // A lone queue pair needs a second message to cover the end of the first.
         (PIPE / size.max(16 << 10) / qps).clamp(if qps == 1 { 2 } else { 1 }, 128)
