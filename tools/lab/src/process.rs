@@ -19,6 +19,8 @@ pub(crate) fn tool(name: &str) -> Result<PathBuf> {
     let package = match name {
         "nft" => "nftables",
         "mpirun" => "openmpi-bin",
+        "ibv_rc_pingpong" => "ibverbs-utils",
+        "rping" => "rdmacm-utils",
         _ => "iproute2",
     };
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
@@ -93,6 +95,13 @@ impl Job {
             }
             status => Ok(status.is_none()),
         }
+    }
+
+    /// Waits for it to end. Says whether it succeeded, and returns all that it printed.
+    pub(crate) fn outcome(mut self, limit: Duration) -> Result<(bool, String)> {
+        wait_for(&format!("{} to end", self.name), limit, || Ok(self.child.try_wait()?.is_some()))?;
+        let text = fs::read_to_string(&self.stdout)? + &fs::read_to_string(&self.stderr)?;
+        Ok((self.child.wait()?.success(), text))
     }
 
     /// Waits for it to succeed, and returns its standard output.

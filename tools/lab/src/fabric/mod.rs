@@ -8,6 +8,7 @@ mod fault;
 mod ioctl;
 mod node;
 mod port;
+mod routed;
 mod topology;
 
 use std::ffi::OsStr;
@@ -22,6 +23,7 @@ use self::ioctl::{Offload, set_offload};
 pub(crate) use self::node::Node;
 use self::node::feed;
 use self::port::Port;
+pub(crate) use self::routed::Routed;
 pub(crate) use self::topology::Topology;
 use crate::process::tool;
 use crate::sandbox::{SCRATCH, Sandbox};
@@ -88,11 +90,8 @@ impl Fabric {
 
     /// A command that runs `program` on a host, with that host's planes in its environment.
     pub(crate) fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Result<Command> {
-        let mut command = Command::new(tool("ip")?);
-        command.args(["netns", "exec", &self.host(host).0]).arg(program);
+        let mut command = self.host(host).command(program)?;
         command.env("METAROCE_PLANES", self.addresses(host).join(","));
-        // Process numbers repeat from lab to lab, so files named after them must stay inside.
-        command.env("TMPDIR", SCRATCH).env("XDG_RUNTIME_DIR", SCRATCH);
         Ok(command)
     }
 

@@ -1,5 +1,6 @@
 //! One network namespace: a host or a switch.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -9,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, setns};
 
 use crate::process::tool;
+use crate::sandbox::SCRATCH;
 
 /// A named network namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +28,21 @@ impl Node {
             .unwrap_or_else(|e| panic::resume_unwind(e))
     }
 
+    /// A command that runs `program` in this namespace.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Result<Command> {
+        let mut command = Command::new(tool("ip")?);
+        command.args(["netns", "exec", &self.0]).arg(program);
+        // Process numbers repeat from lab to lab, so files named after them must stay inside.
+        command.env("TMPDIR", SCRATCH).env("XDG_RUNTIME_DIR", SCRATCH);
+        Ok(command)
+    }
+
+    /// Whether a TCP or UDP socket listens on `port`.
+    pub(crate) fn listens_on(&self, port: u16) -> Result<bool> {
+        let filter = format!("sport = {port}");
+        Ok(!self.enter(|| feed("ss", &["-Hltun", &filter], ""))?.is_empty())
+    }
+
     /// Runs one `ip` command for each line.
     pub(crate) fn ip(&self, lines: &str) -> Result<String> {
         self.enter(|| feed("ip", &["-batch", "-"], lines))
@@ -37,7 +54,7 @@ impl Node {
     }
 
     /// Applies an nftables script, all at once.
-    pub(super) fn nft(&self, script: &str) -> Result<String> {
+    pub(crate) fn nft(&self, script: &str) -> Result<String> {
         self.enter(|| feed("nft", &["-f", "-"], script))
     }
 

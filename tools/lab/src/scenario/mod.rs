@@ -5,7 +5,9 @@ mod allreduce_speed;
 mod calibration;
 mod distance;
 mod drop_tail;
+mod networks;
 mod outage;
+mod peer_state;
 mod sharing;
 mod steady;
 mod store;
@@ -60,6 +62,9 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     scenario("long-loss", drop_tail::long_loss),
     scenario("ack-loss", drop_tail::ack_loss),
     scenario("jitter", drop_tail::jitter),
+    scenario("networks", networks::as_found),
+    scenario("peer-stopped", peer_state::stopped),
+    scenario("small-reads", peer_state::small_reads),
     Scenario { needs_metaroce: false, ..scenario("store", store::through_a_cut) },
     Scenario { needs_metaroce: false, ..scenario("small-read", store::small_beside_large) },
     Scenario { needs_metaroce: false, ..scenario("allreduce", allreduce::through_a_cut) },

@@ -1,7 +1,6 @@
 //! Traffic from `metaroce perf`.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
@@ -34,7 +33,9 @@ pub(super) fn start<'a>(fabric: &'a Fabric, trial: &Trial) -> Result<Perf<'a>> {
     };
     let address = SocketAddr::new(fabric.address(SERVER, 0), SETUP_PORT).to_string();
     let mut server = Job::spawn("the server", perf(SERVER, "serve")?.args(["--listen", &address]))?;
-    wait_for("the server to listen", PATIENCE, || Ok(server.running()? && listens(fabric)?))?;
+    wait_for("the server to listen", PATIENCE, || {
+        Ok(server.running()? && fabric.host(SERVER).listens_on(SETUP_PORT)?)
+    })?;
     let mut jobs = vec![server];
     for host in SERVER + 1..fabric.hosts {
         let mut client = perf(host, "run")?;
@@ -55,13 +56,6 @@ pub(super) fn start<'a>(fabric: &'a Fabric, trial: &Trial) -> Result<Perf<'a>> {
         jobs.push(Job::spawn(&format!("the client on h{host}"), &mut client)?);
     }
     Ok(Perf { fabric, jobs })
-}
-
-fn listens(fabric: &Fabric) -> Result<bool> {
-    let table = format!("/proc/thread-self/net/tcp{}", if fabric.ipv6 { "6" } else { "" });
-    let table = fabric.host(SERVER).enter(|| Ok(fs::read_to_string(table)?))?;
-    let port = format!(":{SETUP_PORT:04X} ");
-    Ok(table.lines().any(|socket| socket.contains(&port) && socket.contains(" 0A ")))
 }
 
 impl Load for Perf<'_> {
