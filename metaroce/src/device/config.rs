@@ -24,7 +24,8 @@ pub struct DeviceConfig {
     pub profiles: Profiles,
     /// The rate of each plane in Gbit/s, which bounds the rate hints that we give and take.
     pub port_gbps: u32,
-    /// The receive buffer to ask for on each plane. Linux grants at most `net.core.rmem_max`.
+    /// The receive buffer to ask for on each listening socket. Without `CAP_NET_ADMIN`, Linux grants
+    /// at most `net.core.rmem_max`. A plane that gets little listens on up to eight sockets.
     pub receive_buffer: usize,
     /// Whether to send trains with UDP segmentation offload where the kernel allows.
     pub gso: bool,

@@ -82,7 +82,7 @@ impl Batch {
         }
     }
 
-    /// What the last receive brought, but for truncated buffers. Each plane's order is kept.
+    /// What the last receive brought, but for truncated buffers. Each flow's order is kept.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Received<'_>> + Clone {
         (0..self.filled).filter(|&index| !is_truncated(&self.envelopes[index])).map(|index| {
             let (envelope, (port, control)) = (&self.envelopes[index], self.notes[index]);

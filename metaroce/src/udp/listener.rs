@@ -1,4 +1,4 @@
-//! The listening sockets: one on each plane, all with the same UDP port.
+//! The listening sockets: one or [more](super::siblings) on each plane, all with the same UDP port.
 
 use std::io::{self, ErrorKind};
 
@@ -18,7 +18,8 @@ pub(super) fn bind_all(
     }
     for udp_port in first..=last {
         let sockets = planes.iter().map(|plane| {
-            bind(plane, udp_port, options).map_err(|error| match error.kind() {
+            let bound = plane.socket().and_then(|socket| bind(socket, plane, udp_port, options));
+            bound.map_err(|error| match error.kind() {
                 ErrorKind::AddrInUse => OpenError::PortsBusy { addr: plane.addr, first, last },
                 _ => OpenError::bind(plane.addr, udp_port, error),
             })
@@ -31,12 +32,18 @@ pub(super) fn bind_all(
     Err(failure)
 }
 
-fn bind(plane: &Plane, udp_port: u16, options: &SocketOptions) -> io::Result<Socket> {
-    let socket = plane.socket()?;
+pub(super) fn bind(
+    socket: Socket,
+    plane: &Plane,
+    udp_port: u16,
+    options: &SocketOptions,
+) -> io::Result<Socket> {
     socket.bind(&plane.local(udp_port))?;
     // The kernel takes an `int`, and doubles it.
     let size = options.receive_buffer.min(i32::MAX as usize / 2);
-    optional("SO_RCVBUF", socket.set_recv_buffer_size(size));
+    // A process with CAP_NET_ADMIN is not held to `rmem_max`.
+    let forced = sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, size as _);
+    optional("SO_RCVBUF", forced.or_else(|_| socket.set_recv_buffer_size(size)));
     let ecn = if plane.addr.is_ipv4() {
         socket.set_recv_tos_v4(true)
     } else {

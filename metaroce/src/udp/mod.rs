@@ -19,6 +19,7 @@ mod plane;
 mod readiness;
 mod selection;
 mod sender;
+mod siblings;
 mod sleeper;
 mod sockets;
 mod source;

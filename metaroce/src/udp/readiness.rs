@@ -1,16 +1,17 @@
-//! Finding the planes that have something to read, without a system call for each.
+//! Finding the listening sockets that have something to read, without a system call for each.
 
 use std::sync::Arc;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::Socket;
 
-use crate::wire::PortSet;
+use super::siblings::MAX_LISTENERS;
+use crate::wire::Bits256;
 
 /// An epoll set of the listening sockets, if there are several.
 ///
-/// Asking epoll is cheaper than one empty read, and unlike `poll` costs no more with more planes.
-/// But it slows each arrival and puts a call ahead of each read, so a lone plane does without.
+/// Asking epoll is cheaper than one empty read, and unlike `poll` costs no more with more sockets.
+/// But it slows each arrival and puts a call ahead of each read, so a lone socket does without.
 #[derive(Debug)]
 pub(super) struct Readiness(Option<Epoll>);
 
@@ -20,23 +21,17 @@ impl Readiness {
             return Ok(Self(None));
         }
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        for (port, socket) in (0..).zip(listeners) {
-            epoll.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, port))?;
+        for (place, socket) in (0..).zip(listeners) {
+            epoll.add(socket, EpollEvent::new(EpollFlags::EPOLLIN, place))?;
         }
         Ok(Self(Some(epoll)))
     }
 
-    /// The planes that are worth reading now.
-    pub(super) fn planes(&self) -> PortSet {
-        let Some(epoll) = &self.0 else {
-            return PortSet::first(1);
-        };
-        let mut events = [EpollEvent::empty(); PortSet::CAPACITY];
+    /// The places of those that are worth reading now.
+    pub(super) fn sockets(&self) -> Bits256 {
+        let Some(epoll) = &self.0 else { return Bits256::from_iter([0]) };
+        let mut events = [EpollEvent::empty(); MAX_LISTENERS];
         let count = epoll.wait(&mut events, EpollTimeout::ZERO).unwrap_or(0);
-        let mut ready = PortSet::default();
-        for event in &events[..count] {
-            ready.set(event.data() as u8, true);
-        }
-        ready
+        events[..count].iter().map(|event| event.data() as usize).collect()
     }
 }

@@ -11,7 +11,7 @@ use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFl
 use smallvec::SmallVec;
 use socket2::Socket;
 
-use crate::wire::PortSet;
+use super::siblings::MAX_LISTENERS;
 
 /// A longer timeout is cut to this, which fits any `time_t`.
 const LONGEST_SLEEP: Duration = Duration::from_secs(i32::MAX as u64);
@@ -79,7 +79,7 @@ impl Sleeper {
 
     /// Sleeps until a ring, the timeout, or work for the sockets.
     pub(crate) fn watch(&self, timeout: Option<Duration>) -> Wake {
-        let mut fds = SmallVec::<[_; PortSet::CAPACITY + 4]>::new();
+        let mut fds = SmallVec::<[_; MAX_LISTENERS + 4]>::new();
         fds.extend([self.bell.as_fd(), self.blocked.0.as_fd()].map(readable));
         fds.extend(self.listeners.iter().map(|socket| readable(socket.as_fd())));
         fds.extend(self.netlink.iter().map(|netlink| readable(netlink.as_fd())));

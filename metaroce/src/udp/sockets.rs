@@ -12,7 +12,9 @@ use super::link::{self, LinkMonitor};
 use super::readiness::Readiness;
 use super::sender::Sender;
 use super::source::Pool;
-use super::{Batch, Interface, OpenError, Plane, Sleeper, SocketCounters, Train, listener, plane};
+use super::{
+    Batch, Interface, OpenError, Plane, Sleeper, SocketCounters, Train, listener, plane, siblings,
+};
 use crate::wire::PortSet;
 
 /// How to open a device's sockets.
@@ -20,7 +22,7 @@ use crate::wire::PortSet;
 pub(crate) struct SocketOptions {
     /// The listening port is the first of these that is free on every plane.
     pub udp_ports: RangeInclusive<u16>,
-    /// The receive buffer to ask for on each plane. The kernel caps it at `rmem_max`.
+    /// The receive buffer to ask for on each listening socket.
     pub receive_buffer: usize,
     /// Whether to send a train as one buffer where the kernel can.
     pub gso: bool,
@@ -28,15 +30,16 @@ pub(crate) struct SocketOptions {
     pub gro: bool,
 }
 
-/// A listening socket and a pool of source sockets for each plane. No method blocks.
+/// Listening sockets and a pool of source sockets for each plane. No method blocks.
 #[derive(Debug)]
 pub(crate) struct Sockets {
     udp_port: u16,
+    /// One of each plane, in their order, and then any number of such rounds.
     listeners: Vec<Arc<Socket>>,
     readiness: Readiness,
     gro: PortSet,
-    /// The plane that the next receive serves first.
-    next_plane: usize,
+    /// The listener that the next receive serves first.
+    next_listener: usize,
     pub(super) sender: Sender,
     links: LinkMonitor,
     sleeper: Arc<Sleeper>,
@@ -47,12 +50,14 @@ impl Sockets {
     /// Listens on 1 to 16 distinct planes. A plane's place in `planes` is its port number.
     pub(crate) fn open(planes: &[Plane], options: &SocketOptions) -> Result<Self, OpenError> {
         plane::check_planes(planes)?;
-        let (udp_port, listeners) = listener::bind_all(planes, options)?;
+        let (udp_port, mut listeners) = listener::bind_all(planes, options)?;
+        siblings::add(&mut listeners, planes, udp_port, options);
         let listeners: Vec<_> = listeners.into_iter().map(Arc::new).collect();
         let mut gro = PortSet::default();
         let mut senders = Vec::new();
         for (port, (plane, socket)) in (0..).zip(planes.iter().zip(&listeners)) {
-            gro.set(port, options.gro && listener::enable_gro(socket));
+            let mut ours = listeners.iter().skip(port.into()).step_by(planes.len());
+            gro.set(port, options.gro && ours.all(|socket| listener::enable_gro(socket)));
             let pool = Pool::new(plane.clone(), socket.clone(), entropy_values(planes.len()));
             senders.push((pool, Segmenter::new(options.gso && gso::probe(socket))));
         }
@@ -67,7 +72,7 @@ impl Sockets {
             listeners,
             readiness,
             gro,
-            next_plane: 0,
+            next_listener: 0,
             sender: Sender::new(senders, blocked),
             links,
             sleeper: Arc::new(sleeper),
@@ -82,12 +87,18 @@ impl Sockets {
 
     /// How many source ports each plane can use.
     pub(crate) fn entropy_values(&self) -> u16 {
-        entropy_values(self.listeners.len())
+        entropy_values(self.planes())
     }
 
-    /// The payload bytes that any plane's receive buffer holds, in datagrams of 1 KiB or more.
+    fn planes(&self) -> usize {
+        self.sender.planes.len()
+    }
+
+    /// The payload bytes that any plane's receive buffers hold, in datagrams of 1 KiB or more from
+    /// many source ports.
     pub(crate) fn receive_capacity(&self) -> usize {
-        self.listeners.iter().map(|socket| listener::capacity(socket)).min().unwrap_or(0)
+        let each = self.listeners.iter().map(|socket| listener::capacity(socket)).min();
+        each.unwrap_or(0) * (self.listeners.len() / self.planes())
     }
 
     /// Whether the plane sends with GSO. It stops for good when the kernel refuses.
@@ -126,15 +137,14 @@ impl Sockets {
     /// Replaces the contents of `batch` with what has arrived, and returns how many buffers that is.
     pub(crate) fn receive(&mut self, batch: &mut Batch) -> usize {
         batch.clear();
-        let count = self.listeners.len();
-        let ready = self.readiness.planes();
-        let planes = (self.next_plane..count).chain(0..self.next_plane);
-        for plane in planes.filter(|&plane| ready.contains(plane as u8)) {
-            batch.fill(&self.listeners[plane], plane as u8, &mut self.counters);
-            if batch.is_full() {
-                self.next_plane = (plane + 1) % count;
-                break;
-            }
+        let mut ready = self.readiness.sockets();
+        while !batch.is_full()
+            && let Some(place) =
+                ready.first_from(self.next_listener).or_else(|| ready.first_from(0))
+        {
+            batch.fill(&self.listeners[place], (place % self.planes()) as u8, &mut self.counters);
+            ready.set(place, false);
+            self.next_listener = place + 1;
         }
         batch.filled()
     }
@@ -160,7 +170,7 @@ impl Sockets {
         self.sleeper.clone()
     }
 
-    /// The totals so far, at the cost of a system call for each plane.
+    /// The totals so far, at the cost of a system call for each listening socket.
     pub(crate) fn counters(&self) -> SocketCounters {
         let receive_buffer_drops =
             self.listeners.iter().map(|socket| listener::drops(socket)).sum();

@@ -20,7 +20,7 @@ pub(crate) struct Args {
     /// The default profile: local, long-distance, hardware, or one from the file.
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
-    /// The receive buffer to ask for on each plane [default: 4MiB].
+    /// The receive buffer to ask for on each listening socket [default: 4MiB].
     #[arg(long, value_name = "N", value_parser = parse_size)]
     socket_buffer: Option<usize>,
 }

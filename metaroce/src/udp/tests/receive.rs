@@ -42,16 +42,29 @@ fn a_batch_is_deeper_while_buffers_are_short() {
 
 #[test]
 fn the_receive_buffer_holds_its_capacity_and_overflow_is_counted() {
-    for len in [1076, 2100, 4148, 8244] {
-        let (mut net, bytes) = (Loop::new("127.0.0.1"), pattern(len));
+    for (family, len) in FAMILIES.into_iter().flat_map(|it| [1076, 2100, 4148].map(|len| (it, len)))
+    {
+        let (mut net, bytes) = (Loop::new(family), pattern(len));
         let count = net.sockets.receive_capacity() / len;
-        assert!(count > 0);
-        (0..count).for_each(|_| net.send(0, len, &bytes));
+        assert!(count * len > 1_000_000, "more than one socket of 208 KiB holds");
+        let send = |net: &mut Loop, count| {
+            for entropy in (0..16).cycle().take(count) {
+                net.sockets.send(&Train { entropy, ..net.train(0, len, &bytes) });
+            }
+        };
+        send(&mut net, count);
         net.take(count);
         assert_eq!(net.sockets.counters().receive_buffer_drops, 0);
-        (0..4 * count).for_each(|_| net.send(0, len, &bytes));
+        send(&mut net, 4 * count);
         assert!(net.sockets.counters().receive_buffer_drops > 0);
     }
+}
+
+#[test]
+fn devices_with_several_listening_sockets_do_not_share_a_port() {
+    let options = options();
+    let [first, second] = [(); 2].map(|()| Loop::with("127.0.0.1", &options));
+    assert_ne!(first.sockets.udp_port(), second.sockets.udp_port());
 }
 
 #[test]
