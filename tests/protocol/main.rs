@@ -23,4 +23,5 @@ mod scripted;
 mod siblings;
 mod survey;
 mod timeouts;
+mod trains;
 mod validation;

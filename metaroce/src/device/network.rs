@@ -101,10 +101,10 @@ impl UdpNetwork {
             for received in self.batch.iter() {
                 let unclassed = Arrival::new(received.port, received.from, received.ce);
                 let arrival = Arrival { dscp: received.tos >> 2, ..unclassed };
-                for datagram in
-                    received.datagrams().filter(|datagram| wire::is_ack(datagram) == acks)
-                {
-                    engine.handle_datagram(now, &arrival, datagram);
+                let (others, trailing) = split_off_acks(received.bytes, received.segment);
+                let train = if acks { trailing } else { others };
+                if !train.is_empty() || acks && received.bytes.is_empty() {
+                    engine.handle_train(now, &arrival, received.segment, train);
                 }
             }
         }
@@ -194,6 +194,12 @@ impl Network for UdpNetwork {
     fn deadline(&self) -> Option<Time> {
         self.sealed.as_ref()?.guard.next_deadline()
     }
+}
+
+/// Splits a train before the acks that end it.
+fn split_off_acks(train: &[u8], segment: usize) -> (&[u8], &[u8]) {
+    let acks = train.chunks(segment.max(1)).rev().take_while(|datagram| wire::is_ack(datagram));
+    train.split_at(train.len() - acks.map(<[u8]>::len).sum::<usize>())
 }
 
 impl fmt::Debug for UdpNetwork {

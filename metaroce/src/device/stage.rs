@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use smallvec::SmallVec;
 
 use crate::proto::limits::MAX_TRAIN_BYTES;
-use crate::proto::{Outlet, Payload, Route};
+use crate::proto::{Outlet, PacketRun, Payload, Route};
 use crate::udp::{Sockets, Train};
 use crate::wire::{self, Header};
 
@@ -34,26 +34,48 @@ struct Lent<'a> {
     bytes: &'a [u8],
 }
 
+type Loans<'a> = SmallVec<[Lent<'a>; MAX_LENT]>;
+
 impl Stage {
     pub(super) fn new(sockets: Sockets) -> Self {
         Self { sockets, bytes: vec![0; MAX_TRAIN_BYTES].into(), len: 0, segment: 0, spent: 0 }
     }
 
-    /// Stages a whole packet but for its payload.
-    fn push_around<'a>(&mut self, header: &Header, payload: &'a [u8]) -> Lent<'a> {
-        let (at, len) = wire::encode_around(&mut self.bytes[self.len..], header, payload);
-        let lent = Lent { at: self.len + at, bytes: payload };
-        if self.len == 0 {
-            self.segment = len + payload.len();
-        }
-        self.len += len;
-        lent
+    /// Stages whole packets.
+    #[inline]
+    fn stage(&mut self, run: &PacketRun<'_>) {
+        self.note_segment(run);
+        self.len += run.encode_into(&mut self.bytes[self.len..]);
     }
 
-    /// Sends a train whose first packets have `lent` their payloads. The others start at `rest`.
-    fn send_lent(&mut self, route: &Route, lent: &[Lent<'_>], rest: usize) {
+    /// Stages the packets of `run` but for their `payloads`, which are added to those `lent`.
+    fn stage_around<'a>(&mut self, run: &PacketRun<'_>, payloads: &'a [u8], lent: &mut Loans<'a>) {
+        self.note_segment(run);
+        let (len, padding) = (run.first.packet_len(0), run.first.pad());
+        let (mut template, mcrc) = (run.template(), wire::Mcrc::new());
+        for payload in payloads.chunks(run.len) {
+            let packet = &mut self.bytes[self.len..][..len];
+            match &mut template {
+                Some(template) => _ = template.write_next(packet),
+                None => _ = wire::lay_out(packet, &run.first, 0, |_| {}),
+            }
+            let (covered, crc) = packet.split_at_mut(len - wire::MCRC_LEN);
+            let (headers, padding) = covered.split_at(covered.len() - padding);
+            crc.copy_from_slice(&mcrc.of([headers, payload, padding]));
+            lent.push(Lent { at: self.len + headers.len(), bytes: payload });
+            self.len += len;
+        }
+    }
+
+    fn note_segment(&mut self, run: &PacketRun<'_>) {
+        if self.len == 0 {
+            self.segment = run.first.packet_len(run.len);
+        }
+    }
+
+    /// Sends a train of which some packets have `lent` their payloads.
+    fn send_lent(&mut self, route: &Route, lent: &[Lent<'_>]) {
         let staged = std::mem::take(&mut self.len);
-        self.bytes[rest..staged].chunks_mut(self.segment).for_each(wire::seal);
         let len = staged + lent.iter().map(|lent| lent.bytes.len()).sum::<usize>();
         self.spent += len.max(SEND_COST);
 
@@ -92,49 +114,26 @@ fn train<'a>(route: &Route, segment: usize, bytes: &'a [u8]) -> Train<'a> {
 impl Outlet for Stage {
     #[inline]
     fn push(&mut self, header: &Header, payload: Payload<'_>) {
-        let mut copied = false;
-        let len = wire::lay_out(&mut self.bytes[self.len..], header, payload.len(), |room| {
-            copied = payload.try_copy_to(room);
-        });
-        if !copied {
-            return;
-        }
-        if self.len == 0 {
-            self.segment = len;
-        }
-        self.len += len;
+        self.stage(&PacketRun::single(*header, payload));
     }
 
     fn send(&mut self, route: &Route) {
-        if self.len == 0 {
-            return;
+        let bytes = &self.bytes[..std::mem::take(&mut self.len)];
+        if !bytes.is_empty() {
+            self.spent += bytes.len().max(SEND_COST);
+            self.sockets.send(&train(route, self.segment, bytes));
         }
-        let bytes = &mut self.bytes[..std::mem::take(&mut self.len)];
-        // Only now: copies that follow each other without a pause read memory a tenth faster.
-        bytes.chunks_mut(self.segment).for_each(wire::seal);
-        self.spent += bytes.len().max(SEND_COST);
-        self.sockets.send(&train(route, self.segment, bytes));
     }
 
-    fn send_train<'a>(
-        &mut self,
-        route: &Route,
-        packets: impl FnOnce(&mut dyn FnMut(&Header, Payload<'a>)),
-    ) {
-        let (mut lent, mut rest) = (SmallVec::<[Lent<'a>; MAX_LENT]>::new(), 0);
-        let whole = self.coalesces(route.port);
-        packets(&mut |header, payload| match payload.as_slice() {
-            Some(bytes) if bytes.len() >= WORTH_LENDING && whole && rest == self.len => {
-                lent.push(self.push_around(header, bytes));
-                rest = self.len;
+    fn send_runs<'a>(&mut self, route: &Route, runs: impl FnOnce(&mut dyn FnMut(&PacketRun<'a>))) {
+        let (mut lent, whole) = (Loans::new(), self.coalesces(route.port));
+        runs(&mut |run| match run.payloads.as_slice() {
+            Some(payloads) if run.len >= WORTH_LENDING && whole => {
+                self.stage_around(run, payloads, &mut lent);
             }
-            _ => self.push(header, payload),
+            _ => self.stage(run),
         });
-        if !lent.is_empty() {
-            self.send_lent(route, &lent, rest);
-        } else {
-            self.send(route);
-        }
+        if lent.is_empty() { self.send(route) } else { self.send_lent(route, &lent) }
     }
 
     fn coalesces(&self, port: u8) -> bool {
@@ -149,7 +148,7 @@ mod tests {
 
     use super::*;
     use crate::udp::{Batch, Plane, SocketOptions};
-    use crate::wire::{Body, Data, DataOp, FlowId, Meth, QpNum};
+    use crate::wire::{Body, Data, DataOp, FlowId, Fsn, Meth, QpNum, Reth};
 
     #[test]
     fn lent_and_copied_payloads_make_the_same_packets() {
@@ -163,24 +162,32 @@ mod tests {
         let mut stage = Stage::new(Sockets::open(&[plane], &options).unwrap());
         let to = (Ipv4Addr::LOCALHOST, stage.sockets.udp_port()).into();
         let (route, mut batch) = (Route { port: 0, entropy: 0, to, tos: 0 }, Batch::new());
-        let bytes: Vec<u8> = (0..5000).map(|i| (i % 251) as u8).collect();
-        let header = |len| {
-            let meth = Meth { pad: Meth::pad_for(len), ..Meth::default() };
-            let body = Body::Data(Data { meth, op: DataOp::Send });
-            Header { flow: FlowId(1), dst_qp: QpNum(2), src_qp: QpNum(3), body }
+        let bytes: Vec<u8> = (0..MAX_TRAIN_BYTES).map(|i| (i % 251) as u8).collect();
+        let run = |op, (count, len): (u16, usize)| {
+            let meth = Meth { fsn: Fsn(u16::MAX), pad: Meth::pad_for(len), ..Meth::default() };
+            let body = Body::Data(Data { meth, op });
+            let first = Header { flow: FlowId(1), dst_qp: QpNum(2), src_qp: QpNum(3), body };
+            let payloads = Payload::slice(&bytes[..usize::from(count) * len]);
+            PacketRun { first, count, len, payloads, last_asks: true }
         };
-        for lens in [&[4096][..], &[4096, 4096, 2049], &[4096, 5], &[2048; 31], &[1024; 3]] {
-            let packets =
-                || lens.iter().enumerate().map(|(i, &len)| (header(len), &bytes[i..][..len]));
-            stage.send_train(&route, |push| {
-                packets().for_each(|(header, payload)| push(&header, Payload::slice(payload)));
-            });
+        let (send, write) = (DataOp::Send, DataOp::Write(Reth { len: 7, ..Reth::default() }));
+        let trains = [
+            &[(1, 4096)][..],
+            &[(2, 4096), (1, 2049)],
+            &[(1, 4096), (1, 5)],
+            &[(29, 2048), (1, 2048)],
+            &[(3, 1024), (2, 1024)],
+        ];
+        for (op, lens) in [send, write].into_iter().flat_map(|op| trains.map(|it| (op, it))) {
+            let runs = Vec::from_iter(lens.iter().map(|&shape| run(op, shape)));
+            stage.send_runs(&route, |push| runs.iter().for_each(push));
             while stage.sockets.receive(&mut batch) == 0 {
                 let wake = stage.sockets.sleeper().watch(Some(Duration::from_secs(30)));
                 assert_ne!(wake, Default::default(), "nothing arrived");
                 stage.sockets.link_states();
             }
-            let expected = packets().map(|(header, payload)| wire::encode(&header, payload));
+            let expected = (runs.iter().flat_map(PacketRun::packets))
+                .map(|(header, payload)| wire::encode(&header, payload.as_slice().unwrap()));
             assert!(
                 batch.iter().flat_map(|received| received.datagrams()).eq(expected),
                 "{lens:?}"

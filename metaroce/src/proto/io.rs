@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use super::limits::MAX_TRAIN_BYTES;
 use super::memory::{Guarded, Regions, SgList};
-use crate::wire::Header;
+use crate::wire::{self, Body, Data, Header, Template};
 
 /// What the headers below Meta-RoCE said about a packet that arrived.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,8 +82,100 @@ pub trait Outlet {
         }
     }
 
+    /// Like [`send_train`](Self::send_train), for an outlet that gains from knowing which packets
+    /// are alike. The engine sends all its data this way.
+    fn send_runs<'a>(&mut self, route: &Route, runs: impl FnOnce(&mut dyn FnMut(&PacketRun<'a>))) {
+        self.send_train(route, |push| {
+            runs(&mut |run| run.packets().for_each(|(header, payload)| push(&header, payload)));
+        });
+    }
+
     /// Whether a train leaves `port` as one unit, so that acks gain from joining one.
     fn coalesces(&self, port: u8) -> bool;
+}
+
+/// Packets that follow each other in their flow and in their message, or else one of any kind.
+#[derive(Clone, Copy, Debug)]
+pub struct PacketRun<'a> {
+    pub(crate) first: Header,
+    pub(crate) count: u16,
+    /// The length of each payload, and all of them end to end.
+    pub(crate) len: usize,
+    pub(crate) payloads: Payload<'a>,
+    /// Whether the last of several packets asks for an ack, even if the others do not.
+    pub(crate) last_asks: bool,
+}
+
+impl<'a> PacketRun<'a> {
+    pub(crate) fn single(first: Header, payload: Payload<'a>) -> Self {
+        Self { first, count: 1, len: payload.len, payloads: payload, last_asks: false }
+    }
+
+    /// The header and the payload of each packet.
+    #[inline]
+    pub fn packets(&self) -> impl ExactSizeIterator<Item = (Header, Payload<'a>)> {
+        (0..self.count).map(|later| {
+            let mut header = self.first;
+            if let Body::Data(Data { meth, .. }) = &mut header.body {
+                (meth.fsn, meth.posn.0) = (meth.fsn + later, meth.posn.0 + later);
+                meth.ack_request |= self.last_asks && later > 0 && later + 1 == self.count;
+            }
+            (header, self.payload(later))
+        })
+    }
+
+    /// Writes the packets end to end at the start of `out`, and returns their length. One whose
+    /// memory fails is left out, as by [`Payload::try_copy_to`].
+    ///
+    /// # Panics
+    ///
+    /// If `out` is too short for them.
+    #[inline]
+    pub fn encode_into(&self, out: &mut [u8]) -> usize {
+        let packet_len = self.first.packet_len(self.len);
+        let end = match self.template() {
+            Some(template) => self.lay_out_by(template, out, packet_len),
+            None => {
+                let mut copied = false;
+                wire::lay_out(out, &self.first, self.len, |room| {
+                    copied = self.payloads.try_copy_to(room)
+                });
+                if copied { packet_len } else { 0 }
+            }
+        };
+        // Only now: copies that follow each other without a pause read memory a tenth faster.
+        wire::seal_all(&mut out[..end], packet_len);
+        end
+    }
+
+    /// Writes all but the mCRCs, and returns the length.
+    fn lay_out_by(&self, mut template: Template, out: &mut [u8], packet_len: usize) -> usize {
+        let all = usize::from(self.count) * packet_len;
+        if let Some(payloads) = self.payloads.as_slice() {
+            for (packet, payload) in
+                out[..all].chunks_exact_mut(packet_len).zip(payloads.chunks_exact(self.len))
+            {
+                template.write_next(packet)[..payload.len()].copy_from_slice(payload);
+            }
+            return all;
+        }
+        (0..self.count).fold(0, |end, later| {
+            let room = &mut template.write_next(&mut out[end..])[..self.len];
+            if self.payload(later).try_copy_to(room) { end + packet_len } else { end }
+        })
+    }
+
+    /// A template for the headers, unless there is only `first`.
+    #[inline]
+    pub(crate) fn template(&self) -> Option<Template> {
+        (self.count > 1)
+            .then(|| Template::new(&self.first, self.last_asks.then_some(self.count - 1)))
+    }
+
+    #[inline]
+    fn payload(&self, later: u16) -> Payload<'a> {
+        self.payloads.part(usize::from(later) * self.len, self.len)
+    }
 }
 
 /// A packet's payload, still where the application put it. An outlet may use its length alone.
@@ -118,7 +210,8 @@ impl<'a> Payload<'a> {
     }
 
     /// The `len` bytes that start `skip` bytes in.
-    pub(crate) fn part(self, skip: usize, len: usize) -> Self {
+    #[inline]
+    fn part(self, skip: usize, len: usize) -> Self {
         let source = match self.source {
             Source::Slice(bytes) => Source::Slice(&bytes[skip..][..len]),
             Source::List(list, regions, offset) => Source::List(list, regions, offset + skip),

@@ -39,7 +39,7 @@ pub use counters::{Counters, RttHistogram};
 pub use engine::{EchoReply, EchoRequest, Engine, EngineConfig, Notification};
 pub use error::{Error, PostError};
 pub use event::Event;
-pub use io::{Arrival, Outlet, Payload, Route};
+pub use io::{Arrival, Outlet, PacketRun, Payload, Route};
 pub use memory::{
     Access, Inline, LengthOnly, Loan, Memory, MwBind, MwType, OwnedMemory, PdId, RemoteAddr,
     SgIter, SgList, Sge,

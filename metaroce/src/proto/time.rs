@@ -36,7 +36,11 @@ impl Time {
 
 impl Add<Duration> for Time {
     type Output = Self;
+    #[inline]
     fn add(self, span: Duration) -> Self {
+        if span.as_secs() == 0 {
+            return Self(self.0.saturating_add(span.subsec_nanos().into()));
+        }
         let whole = span.as_secs().saturating_mul(1_000_000_000);
         Self(self.0.saturating_add(whole).saturating_add(span.subsec_nanos().into()))
     }
@@ -45,9 +49,16 @@ impl Add<Duration> for Time {
 impl Sub for Time {
     type Output = Duration;
     /// The time from `earlier` to `self`, or zero if it is not earlier.
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
-        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+        span(self.0.saturating_sub(earlier.0))
     }
+}
+
+/// Like [`Duration::from_nanos`], with no division for the short spans that nearly all are.
+#[inline]
+pub(crate) fn span(nanos: u64) -> Duration {
+    if nanos < 1_000_000_000 { Duration::new(0, nanos as u32) } else { Duration::from_nanos(nanos) }
 }
 
 /// `base`, doubled `times` times, but no more than `cap`.

@@ -72,11 +72,21 @@ impl Bits256 {
     }
 
     /// The set bits, lowest first.
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = usize> {
-        std::iter::successors(self.first_from(0), move |bit| self.first_from(bit + 1))
+        let (mut words, mut index) = (self.0, 0);
+        std::iter::from_fn(move || {
+            while *words.get(index)? == 0 {
+                index += 1;
+            }
+            let bit = words[index].trailing_zeros() as usize;
+            words[index] &= words[index] - 1;
+            Some(64 * index + bit)
+        })
     }
 
     /// Reads as many whole words as `bytes` holds; absent bits are zero (8.5.10).
+    #[inline]
     pub(super) fn read(bytes: &[u8]) -> Self {
         let mut bits = Self::EMPTY;
         for (index, word) in bytes.as_chunks().0.iter().take(8).enumerate() {

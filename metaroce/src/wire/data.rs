@@ -142,6 +142,11 @@ impl DataOp {
         matches!(self, Self::ReadResponse | Self::AtomicAck(_))
     }
 
+    /// Whether more packets of the same message may follow one with this opcode.
+    pub(super) const fn may_continue(&self) -> bool {
+        matches!(self, Self::Send | Self::Write(_) | Self::WriteImm(_) | Self::ReadResponse)
+    }
+
     /// The length of the METH and the headers after it.
     pub(super) const fn headers_len(&self) -> usize {
         size_of::<RawMeth>()
@@ -158,7 +163,7 @@ impl DataOp {
     }
 }
 
-const ACK_REQUEST: u8 = 0x80;
+pub(super) const ACK_REQUEST: u8 = 0x80;
 const RETRANSMISSION: u8 = 0x40;
 const TIMEOUT: u8 = 0x20;
 const PAD_MASK: u8 = 0x0f;

@@ -29,6 +29,7 @@ mod data;
 mod datagram;
 mod number;
 mod packet;
+mod run;
 #[cfg(test)]
 mod tests;
 
@@ -44,7 +45,8 @@ pub use packet::decode_covered;
 pub use packet::{
     Body, DecodeError, Header, MAX_DATA_OVERHEAD, Packet, decode, encode, encode_into, is_ack, mcrc,
 };
-pub(crate) use packet::{encode_around, lay_out, seal};
+pub(crate) use packet::{MCRC_LEN, Mcrc, lay_out, seal_all};
+pub(crate) use run::{Followers, Template};
 
 /// The UDP port that Meta-RoCE packets are sent to unless configured otherwise (4.1).
 pub const DEFAULT_UDP_PORT: u16 = 2766;

@@ -6,7 +6,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::cursor::{Reader, Writer};
 use super::{Ack, Control, Data, DataOp, Datagram, FlowId, QpNum, Reth, RnrCancel};
 
-const MCRC_LEN: usize = 4;
+pub(crate) const MCRC_LEN: usize = 4;
+pub(super) const BASE_LEN: usize = size_of::<RawBase>();
 const FLOW_MASK: u16 = 0x0fff;
 const TRANSPORT_TYPE: u8 = 0b110;
 
@@ -114,7 +115,8 @@ impl Header {
         size_of::<RawBase>() + body + payload_len + MCRC_LEN
     }
 
-    fn pad(&self) -> usize {
+    /// How many bytes of padding follow the payload.
+    pub(crate) fn pad(&self) -> usize {
         match &self.body {
             Body::Data(data) => data.pad(),
             Body::Datagram(datagram) => datagram.pad(),
@@ -212,7 +214,7 @@ pub fn encode_into(
     len
 }
 
-/// Like [`encode_into`], but leaves the mCRC to [`seal`].
+/// Like [`encode_into`], but leaves the mCRC to [`seal_all`].
 #[inline]
 pub(crate) fn lay_out(
     out: &mut [u8],
@@ -244,27 +246,36 @@ pub(crate) fn lay_out(
     len
 }
 
-/// Writes all of a packet but its `payload`. Returns where that belongs, and the length written.
-#[inline]
-pub(crate) fn encode_around(out: &mut [u8], header: &Header, payload: &[u8]) -> (usize, usize) {
-    let len = lay_out(out, header, 0, |_| {});
-    let (covered, stored) = out[..len].split_at_mut(len - MCRC_LEN);
-    let (headers, padding) = covered.split_at(covered.len() - header.pad());
-    let mut crc = crc32fast::Hasher::new();
-    crc.update(headers);
-    crc.update(payload);
-    if !padding.is_empty() {
-        crc.update(padding);
+/// Takes the mCRCs of many packets, and asks only once which instructions the CPU has for that.
+pub(crate) struct Mcrc(crc32fast::Hasher);
+
+impl Mcrc {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self(crc32fast::Hasher::new())
     }
-    stored.copy_from_slice(&crc.finalize().to_le_bytes());
-    (headers.len(), len)
+
+    /// That of a packet which is made of `parts`.
+    #[inline]
+    pub(crate) fn of<const N: usize>(&self, parts: [&[u8]; N]) -> [u8; MCRC_LEN] {
+        let mut crc = self.0.clone();
+        parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| crc.update(part));
+        crc.finalize().to_le_bytes()
+    }
 }
 
 /// Ends a packet with its mCRC.
 #[inline]
-pub(crate) fn seal(packet: &mut [u8]) {
-    if let Some((covered, crc)) = packet.split_last_chunk_mut() {
-        *crc = mcrc(covered);
+fn seal(packet: &mut [u8]) {
+    seal_all(packet, packet.len());
+}
+
+/// The same for `packets` of one length.
+#[inline]
+pub(crate) fn seal_all(packets: &mut [u8], len: usize) {
+    let fresh = Mcrc::new();
+    for (covered, crc) in packets.chunks_mut(len).filter_map(<[u8]>::split_last_chunk_mut) {
+        *crc = fresh.of([covered]);
     }
 }
 

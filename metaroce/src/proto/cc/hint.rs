@@ -44,14 +44,14 @@ impl RateSharing {
         Self { period, epoch: 0, ends: Time::ZERO, current: 0, previous: 0 }
     }
 
-    /// Counts the queue pair that owns `mark`, once in each period.
-    pub(crate) fn saw(&mut self, now: Time, mark: &mut SenderMark) {
+    /// Counts the queue pair that owns `mark` and has sent `packets`, once in each period.
+    pub(crate) fn saw(&mut self, now: Time, mark: &mut SenderMark, packets: u16) {
         self.roll(now);
-        mark.packets = mark.packets.saturating_add(1);
+        mark.packets = mark.packets.saturating_add(packets);
         match mark.epoch.replace(self.epoch).map(|last| self.epoch - last) {
             Some(0) => return,
             Some(1) => self.previous = self.previous.saturating_sub(1),
-            _ => mark.packets = 1,
+            _ => mark.packets = packets,
         }
         self.current += 1;
     }

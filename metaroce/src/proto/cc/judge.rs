@@ -39,6 +39,8 @@ const HALF_LIFE_ROUNDS: u32 = 64;
 #[derive(Clone, Debug)]
 pub(super) struct LossJudge {
     least: Duration,
+    /// The queue that counts as none, which follows `least`.
+    noise: Duration,
     /// The least sample of this period and of the one before; when this began, and its samples.
     recent: [Duration; 2],
     period: (Time, u32),
@@ -60,6 +62,7 @@ impl Default for LossJudge {
         let (least, recent) = (Duration::MAX, [Duration::MAX; 2]);
         Self {
             least,
+            noise: least / NOISE_DIVISOR,
             recent,
             period: (Time::ZERO, 0),
             queue_at: None,
@@ -78,16 +81,12 @@ impl LossJudge {
         self.recent[0].min(self.recent[1]) - self.least
     }
 
-    fn noise(&self) -> Duration {
-        NOISE.max(self.least / NOISE_DIVISOR)
-    }
-
     fn reserve(&self) -> Duration {
         RESERVE.max(self.least / RESERVE_DIVISOR)
     }
 
     pub(super) fn met_no_queue(&self, sent_at: Time) -> bool {
-        self.queue() <= self.noise() && self.queue_at.is_some_and(|queue_at| queue_at <= sent_at)
+        self.queue() <= self.noise && self.queue_at.is_some_and(|queue_at| queue_at <= sent_at)
     }
 
     /// The round trip that counts as having no queue. It changes if that was wrong.
@@ -135,12 +134,15 @@ impl LossJudge {
             (self.recent, self.period) = ([sample, self.recent[0]], (now, 0));
         }
         self.period.1 = self.period.1.saturating_add(1);
-        (self.recent[0], self.least) = (self.recent[0].min(sample), self.least.min(sample));
-        if self.floor - self.least > self.noise() {
+        self.recent[0] = self.recent[0].min(sample);
+        if sample < self.least {
+            (self.least, self.noise) = (sample, NOISE.max(sample / NOISE_DIVISOR));
+        }
+        if self.floor - self.least > self.noise {
             // What passed for the path was partly a queue, so the losses may have been its.
             (self.lost, self.all, self.floor) = (0.0, 0.0, self.least);
         }
-        if self.queue() > self.noise() || self.queue_at.is_none() {
+        if self.queue() > self.noise || self.queue_at.is_none() {
             self.queue_at = Some(now);
         }
         if self.met_no_queue(sent_at) {

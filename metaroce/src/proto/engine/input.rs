@@ -6,15 +6,57 @@ use super::Engine;
 use crate::proto::qp::nak;
 use crate::proto::time::earliest;
 use crate::proto::{Arrival, QpState, Time};
-use crate::wire::{self, AckStatus, Backoff, Body, Header, NakCode, Packet};
+use crate::wire::{
+    self, AckStatus, Backoff, Body, DecodeError, Followers, Header, NakCode, Packet,
+};
 
 impl Engine {
     /// Takes one UDP payload. Whatever is wrong with it is counted and changes nothing else.
     pub fn handle_datagram(&mut self, now: Time, arrival: &Arrival, datagram: &[u8]) {
-        match wire::decode(datagram) {
-            Ok(packet) => self.handle_packet(now, arrival, &packet),
-            Err(error) => self.counters.count_undecodable(error),
+        self.handle_decoded(now, arrival, &wire::decode(datagram));
+    }
+
+    #[inline]
+    fn handle_decoded(
+        &mut self,
+        now: Time,
+        arrival: &Arrival,
+        decoded: &Result<Packet<'_>, DecodeError>,
+    ) {
+        match decoded {
+            Ok(packet) => self.handle_packet(now, arrival, packet),
+            Err(error) => self.counters.count_undecodable(*error),
         }
+    }
+
+    /// Takes UDP payloads that arrived together and lie end to end, each `segment` bytes long but
+    /// for the last, which may be shorter.
+    ///
+    /// The effect is that of [`handle_datagram`](Self::handle_datagram) for each, but a run of
+    /// packets in the middle of a message is checked and accounted for as one.
+    pub fn handle_train(&mut self, now: Time, arrival: &Arrival, segment: usize, train: &[u8]) {
+        let (segment, mut rest) = (segment.max(1), train);
+        while rest.len() > segment {
+            let datagram;
+            (datagram, rest) = rest.split_at(segment);
+            let decoded = wire::decode(datagram);
+            self.handle_decoded(now, arrival, &decoded);
+            if let Ok(leader) = &decoded
+                && let Some(run) = Followers::find(leader, datagram, rest)
+            {
+                let taken = self.handle_run(arrival, &leader.header, run);
+                run.decode_from(taken).for_each(|it| self.handle_decoded(now, arrival, &it));
+                rest = &rest[usize::from(run.count()) * segment..];
+            }
+        }
+        if !rest.is_empty() || train.is_empty() {
+            self.handle_datagram(now, arrival, rest);
+        }
+    }
+
+    fn handle_run(&mut self, arrival: &Arrival, leader: &Header, run: Followers<'_>) -> u16 {
+        let qp = self.qps.get_mut(&leader.dst_qp).filter(|qp| qp.peer() == Some(leader.src_qp));
+        qp.map_or(0, |qp| qp.on_run(&mut self.host, arrival, leader, run))
     }
 
     /// Takes a packet that is decoded already, or that never was encoded.

@@ -71,8 +71,7 @@ impl Freshness {
     /// Whether the packet belongs to this trip round the FSNs. `new` says that its FSN is unspent.
     #[inline]
     pub(crate) fn admits(&mut self, meth: &Meth, new: bool, now: Time) -> bool {
-        let same_train = |latest: Reading| latest.stamp == meth.timestamp && latest.at == now;
-        if !self.guarding && !new || self.born.is_none() && self.latest.is_some_and(same_train) {
+        if !self.guarding && !new || self.is_same_train(meth, now) {
             return true;
         }
         if let Some(reading) = self.read(meth.timestamp, now) {
@@ -87,6 +86,13 @@ impl Freshness {
         }
         self.doubt = None;
         true
+    }
+
+    /// Whether the packet left and arrived together with the one that was last found fresh.
+    #[inline]
+    pub(crate) fn is_same_train(&self, meth: &Meth, now: Time) -> bool {
+        let same = |latest: Reading| latest.stamp == meth.timestamp && latest.at == now;
+        self.born.is_none() && self.latest.is_some_and(same)
     }
 
     /// Notes that the packet last admitted has spent its FSN, and that `next` is the first missing.

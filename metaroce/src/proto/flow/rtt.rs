@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::profile::Recovery;
+use crate::proto::time::span;
 
 /// The weight of a sample in the mean deviation, as in RFC 6298.
 const DEVIATION_GAIN: f64 = 0.25;
@@ -91,5 +92,5 @@ fn nanos(span: Duration) -> f64 {
 
 fn duration(nanos: f64) -> Duration {
     // No estimate is negative, and the signed conversion is one instruction.
-    Duration::from_nanos(nanos as i64 as u64)
+    span(nanos as i64 as u64)
 }

@@ -61,6 +61,12 @@ impl RxWindow {
         self.advance(self.delivered.leading_run());
     }
 
+    /// Records the next `count` packets as delivered, while all is in order.
+    pub(crate) fn record_next(&mut self, count: u16) {
+        debug_assert!(self.is_in_order());
+        self.next += count;
+    }
+
     fn advance(&mut self, count: usize) {
         self.next += count as u16;
         self.delivered = self.delivered.shifted_down(count);
@@ -73,15 +79,19 @@ impl RxWindow {
     }
 
     /// An ack with its FSN fields and status filled in (4.2.3).
+    #[inline]
     pub(crate) fn ack(&self, backoff: Backoff) -> Ack {
-        let status = if !self.refused.is_empty() {
-            AckStatus::Brnr(backoff)
-        } else if !self.delivered.is_empty() {
-            AckStatus::OutOfOrder
-        } else {
-            AckStatus::InOrder
-        };
         let cumulative = self.next - 1;
+        if self.is_in_order() {
+            return Ack {
+                cumulative,
+                max: cumulative,
+                status: AckStatus::InOrder,
+                ..Ack::default()
+            };
+        }
+        let status =
+            if self.refused.is_empty() { AckStatus::OutOfOrder } else { AckStatus::Brnr(backoff) };
         Ack {
             cumulative,
             max: cumulative + (self.delivered | self.refused).extent() as u16,

@@ -41,12 +41,15 @@ impl FlowTimer {
         self.timeout_at = now + doubled(rto, doublings, rules.max_rto.max(rto));
     }
 
-    /// An ack may bring the timeout forward but never puts it off.
-    pub(crate) fn on_ack(&mut self, now: Time, rto: Duration) {
+    /// An ack may bring the timeout forward but never puts it off. With nothing left in the
+    /// network there is no `rto`, and the next transmission sets one.
+    pub(crate) fn on_ack(&mut self, now: Time, rto: Option<Duration>) {
         self.last_heard = now;
         self.probes = 0;
         self.timeouts = 0;
-        self.timeout_at = self.timeout_at.min(self.last_sent + rto);
+        if let Some(rto) = rto {
+            self.timeout_at = self.timeout_at.min(self.last_sent + rto);
+        }
     }
 
     pub(crate) fn is_probing(&self) -> bool {

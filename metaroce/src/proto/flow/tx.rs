@@ -59,9 +59,15 @@ struct Slot<F> {
     resent: Option<Repair>,
     /// When it was first sent.
     sent_at: Time,
+    /// Whether it is the next packet of the same message as the slot before.
+    follows: bool,
 }
 
 impl<F> Slot<F> {
+    fn is_on_first_try(&self) -> bool {
+        self.state == State::InFlight && self.resent.is_none()
+    }
+
     fn last_sent_at(&self) -> Time {
         self.resent.map_or(self.sent_at, |repair| repair.resent_at)
     }
@@ -142,12 +148,19 @@ impl<F: Copy> TxWindow<F> {
             .max(self.is_empty().into())
     }
 
-    /// Gives `frame` the next FSN.
-    pub(crate) fn push(&mut self, frame: F, now: Time) {
-        self.guarding |= self.next().before(Fsn(0));
-        let state = State::InFlight;
-        self.slots.push_back(Slot { frame, state, resent: None, sent_at: now });
-        self.in_flight += 1;
+    /// Gives the next FSNs to `frames`, which follow each other in one message.
+    #[inline]
+    pub(crate) fn push(&mut self, frames: impl ExactSizeIterator<Item = F>, now: Time) {
+        let (first, count, state) = (self.next(), frames.len() as u16, State::InFlight);
+        self.guarding |= first.before(Fsn(0)) || (first + count - 1).before(Fsn(0));
+        self.slots.extend(frames.enumerate().map(|(later, frame)| Slot {
+            frame,
+            state,
+            resent: None,
+            sent_at: now,
+            follows: later > 0,
+        }));
+        self.in_flight += count;
     }
 
     /// The frame under `fsn`, if it is not settled.
@@ -174,12 +187,13 @@ impl<F: Copy> TxWindow<F> {
         }
     }
 
-    /// Settles what a screened ack reports, telling `settled` of each frame once.
+    /// Settles what a screened ack reports, telling `settled` of each frame once. Frames that follow
+    /// each other and were delivered at the first try are told of as the first and their count.
     pub(crate) fn apply(
         &mut self,
         ack: &Ack,
         echoed: Time,
-        mut settled: impl FnMut(F, Fate, Option<Repair>),
+        mut settled: impl FnMut(F, u16, Fate, Option<Repair>),
     ) {
         if self.recovery.is_some_and(|recovery| echoed < recovery.began) {
             // A packet from before the timeout arrived after all: the rest are late, not lost.
@@ -190,7 +204,18 @@ impl<F: Copy> TxWindow<F> {
         if self.peer_next.before(peer_next) {
             self.peer_next = peer_next;
         }
-        for index in 0..=usize::from(ack.max.since(self.una)) {
+        // Most acks report only such runs, at the front.
+        while let Ok(delivered @ 1..) = usize::try_from(peer_next.offset_from(self.una))
+            && let Some(first) = self.slots.front().filter(|slot| slot.is_on_first_try())
+        {
+            let followers = self.slots.iter().take(delivered).skip(1);
+            let count = 1 + followers.take_while(|it| it.follows && it.is_on_first_try()).count();
+            settled(first.frame, count as u16, Fate::Delivered, None);
+            self.in_flight -= count as u16;
+            self.credit_recovery(count as u16);
+            self.pop(count);
+        }
+        for index in 0..usize::try_from((ack.max + 1).offset_from(self.una)).unwrap_or(0) {
             let offset = (self.una + index as u16).offset_from(peer_next);
             let fate = match usize::try_from(offset) {
                 Ok(bit) if ack.refused.get(bit) => Fate::Refused,
@@ -199,13 +224,17 @@ impl<F: Copy> TxWindow<F> {
             };
             if self.slots[index].state != State::Settled {
                 self.set(index, State::Settled);
-                settled(self.slots[index].frame, fate, self.slots[index].resent);
-                if let Some(recovery) = &mut self.recovery {
-                    recovery.credit = recovery.credit.saturating_add(1);
-                }
+                settled(self.slots[index].frame, 1, fate, self.slots[index].resent);
+                self.credit_recovery(1);
             }
         }
         self.release();
+    }
+
+    fn credit_recovery(&mut self, packets: u16) {
+        if let Some(recovery) = &mut self.recovery {
+            recovery.credit = recovery.credit.saturating_add(packets);
+        }
     }
 
     /// Marks as lost what is missing more than `tolerance` FSNs behind `max`, and was `sent_by` then.
@@ -333,12 +362,20 @@ impl<F: Copy> TxWindow<F> {
         }
     }
 
+    #[inline]
+    fn pop(&mut self, count: usize) {
+        match count {
+            0 => return,
+            1 => _ = self.slots.pop_front(),
+            _ => _ = self.slots.drain(..count),
+        }
+        self.una += count as u16;
+        self.first_lost = self.first_lost.saturating_sub(count);
+    }
+
     /// Advances snd.una past everything that is settled.
     fn release(&mut self) {
-        while self.slots.pop_front_if(|slot| slot.state == State::Settled).is_some() {
-            self.una += 1;
-            self.first_lost = self.first_lost.saturating_sub(1);
-        }
+        self.pop(self.slots.iter().take_while(|slot| slot.state == State::Settled).count());
         if self.lost == 0 {
             self.recovery = None;
         }

@@ -1,5 +1,6 @@
 //! Payload memory: who may touch it, and how the engine reaches it.
 
+mod arrived;
 mod discards;
 mod frozen;
 mod guarded;
@@ -14,6 +15,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::io;
 
+pub(crate) use arrived::Arrived;
 pub use discards::Discard;
 pub(crate) use discards::Discards;
 pub use frozen::FrozenMemory;

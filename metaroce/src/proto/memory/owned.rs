@@ -39,6 +39,12 @@ impl OwnedMemory {
         (range.end - start <= piece.len()).then(|| (index, range.start - start..range.end - start))
     }
 
+    /// The bytes of `range`, unless part of it is lent.
+    pub(super) fn slice_mut(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
+        let (index, within) = self.locate(range)?;
+        Some(&mut self.pieces[index].1[within])
+    }
+
     /// Whether no part of `range` is lent.
     pub(super) fn holds(&self, range: Range<usize>) -> bool {
         range.is_empty() || self.locate(range).is_some()
@@ -149,8 +155,8 @@ impl Memory for OwnedMemory {
     }
 
     fn write(&mut self, offset: usize, bytes: &[u8]) {
-        match self.locate(offset..offset + bytes.len()) {
-            Some((index, within)) => self.pieces[index].1[within].copy_from_slice(bytes),
+        match self.slice_mut(offset..offset + bytes.len()) {
+            Some(room) => room.copy_from_slice(bytes),
             None => debug_assert!(bytes.is_empty(), "a lent range is never written"),
         }
     }

@@ -6,7 +6,7 @@ use std::{fmt, option, slice, vec};
 
 use bytes::{Bytes, BytesMut};
 
-use super::{Extent, Regions};
+use super::{Arrived, Extent, Regions};
 use crate::wire::Key;
 
 /// One scatter/gather entry. Its `Debug` gives its length, and never its bytes.
@@ -226,7 +226,12 @@ impl SgList {
 
     /// Copies message bytes in, starting at `offset`. Fails if a region has gone or fails.
     #[must_use]
-    pub(crate) fn scatter(&mut self, regions: &mut Regions, offset: usize, bytes: &[u8]) -> bool {
+    pub(crate) fn scatter(
+        &mut self,
+        regions: &mut Regions,
+        offset: usize,
+        bytes: &(impl Arrived + ?Sized),
+    ) -> bool {
         if !regions.takes(self) {
             return false;
         }
@@ -238,10 +243,10 @@ impl SgList {
         for sge in entries {
             let Some((within, part)) = walk.step(sge.len()) else { continue };
             if let Sge::Owned(buffer) = sge {
-                buffer[within].copy_from_slice(&bytes[part]);
+                bytes.copy_to(part, &mut buffer[within]);
             } else if let Some((memory, start)) =
                 sge.extent().and_then(|extent| regions.resolve_mut(extent))
-                && memory.write(start + within.start, &bytes[part]).is_err()
+                && bytes.write_to(part, memory, start + within.start).is_err()
             {
                 return false;
             }

@@ -2,12 +2,12 @@
 
 use super::placement::{Placement, Unplaced};
 use super::receive_queue::{Receive, ReceiveQueue};
-use super::request::{ATOMIC_LEN, exact_part, without_padding};
+use super::request::{ATOMIC_LEN, exact_part, middle, without_padding};
 use super::tail::Tail;
 use super::{Origin, Stores, Terms};
-use crate::proto::memory::{Extent, Regions};
+use crate::proto::memory::{Arrived, Extent, Regions};
 use crate::proto::{Access, Wc, WcOpcode, WcStatus};
-use crate::wire::{AtomicEth, Data, DataOp, Key, Mtu, NakCode, Reth};
+use crate::wire::{AtomicEth, Data, DataOp, Followers, Key, Mtu, NakCode, Reth};
 
 /// Why a message fails: what the peer is told, and what our side is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -223,6 +223,43 @@ impl Inbound {
             self.stage = Stage::Delivered;
         }
         Ok(())
+    }
+
+    /// Places those of `run` that lie in the middle of the message, and returns them. With none,
+    /// whatever is wrong is left for [`place`](Self::place) to find.
+    pub(super) fn place_run<'a>(
+        &mut self,
+        first: &Data,
+        run: Followers<'a>,
+        terms: &Terms,
+        rq: &mut ReceiveQueue,
+        placement: Placement<'_>,
+        regions: &mut Regions,
+    ) -> Option<Followers<'a>> {
+        if self.stage != Stage::Arriving || self.refused || Kind::of(first.op) != Some(self.kind) {
+            return None;
+        }
+        let (posn, mtu) = (first.meth.posn, terms.mtu);
+        let offset = usize::from(posn.0) * mtu.bytes();
+        let run = match self.len.map(|len| mtu.packets(len)) {
+            Some(packets) => middle(run, posn, packets, packets.saturating_sub(self.arrived))?,
+            None => run,
+        };
+        let run = if let Kind::Write { target, .. } = self.kind {
+            let part =
+                Extent { key: target.rkey, addr: target.addr + offset as u64, len: run.len() };
+            placement.store(regions, part, &run).ok().map(|()| run)?
+        } else {
+            let receive = rq.get_mut(self.receive?)?;
+            // The packet that fills the buffer may end the send.
+            let run =
+                middle(run, posn, mtu.packets(receive.capacity.min(mtu.max_message())), u32::MAX)?;
+            receive.scatter(regions, offset, &run).then_some(())?;
+            self.reach = self.reach.max(u32::from(posn.0) + u32::from(run.count()));
+            run
+        };
+        self.arrived += u32::from(run.count());
+        Some(run)
     }
 
     fn place_send(

@@ -2,7 +2,7 @@
 
 use super::overtakers::{Overflow, Overtakers, Turn};
 use crate::proto::Access;
-use crate::proto::memory::{Extent, Party, Regions};
+use crate::proto::memory::{Arrived, Extent, Party, Regions};
 
 /// Why bytes were not stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,19 +33,21 @@ impl Placement<'_> {
         self,
         regions: &mut Regions,
         target: Extent,
-        bytes: &[u8],
+        bytes: &(impl Arrived + ?Sized),
     ) -> Result<(), Unplaced> {
         let (part, needs) =
             regions.locate(self.party, target, Access::REMOTE_WRITE).ok_or(Unplaced::Forbidden)?;
         let (memory, start) =
             regions.grant(self.party.pd, part, needs).ok_or(Unplaced::Forbidden)?;
         let Some((overtakers, turn)) = self.overtakers else {
-            return memory.write(start, bytes).map_err(|_| Unplaced::Failed);
+            return bytes.write_to(0..bytes.len(), memory, start).map_err(|_| Unplaced::Failed);
         };
         let first = memory.identify(part.key, start);
         overtakers.filter(turn, first..first + bytes.len() as u128, |free| {
             let within = (free.start - first) as usize..(free.end - first) as usize;
-            memory.write(start + within.start, &bytes[within]).map_err(|_| Unplaced::Failed)
+            bytes
+                .write_to(within.clone(), memory, start + within.start)
+                .map_err(|_| Unplaced::Failed)
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Owner, SrqId, Stores};
 use crate::proto::limits::{self, MESSAGE_WINDOW};
-use crate::proto::memory::{Denied, Regions};
+use crate::proto::memory::{Arrived, Denied, Regions};
 use crate::proto::{Access, Error, PdId, PostError, RecvWr, Wc, WcOpcode, WcStatus};
 use crate::wire::Csn;
 
@@ -58,7 +58,12 @@ impl Receive {
 
     /// Copies bytes in at `offset`, unless its regions do not allow that.
     #[must_use]
-    pub(crate) fn scatter(&mut self, regions: &mut Regions, offset: usize, bytes: &[u8]) -> bool {
+    pub(crate) fn scatter(
+        &mut self,
+        regions: &mut Regions,
+        offset: usize,
+        bytes: &(impl Arrived + ?Sized),
+    ) -> bool {
         let allows = |extent| regions.check(self.pd, extent, Access::LOCAL_WRITE).is_ok();
         self.pinned
             && (self.checked_at == regions.replacements || self.wr.sg_list.extents().all(allows))

@@ -3,7 +3,7 @@
 use super::{Owner, Stores, Terms};
 use crate::proto::memory::{Party, Regions};
 use crate::proto::{SendFlags, SendWr, Time, WcStatus, WrOpcode};
-use crate::wire::{AtomicEth, Data, DataOp, Meth, Mtu, Posn, Reth};
+use crate::wire::{AtomicEth, Data, DataOp, Followers, Meth, Mtu, Posn, Reth};
 
 pub(super) const ATOMIC_LEN: usize = size_of::<u64>();
 
@@ -115,7 +115,7 @@ impl Request {
         let placed = match (data.op, self.wr.opcode.is_atomic()) {
             (DataOp::AtomicAck(value), true) => {
                 self.atomic_value = Some(value);
-                list.scatter(&mut stores.regions, 0, &value.to_ne_bytes())
+                list.scatter(&mut stores.regions, 0, &value.to_ne_bytes()[..])
             }
             (DataOp::ReadResponse, false) => {
                 let (offset, bytes) =
@@ -129,6 +129,22 @@ impl Request {
         }
         self.awaited -= 1;
         Ok(())
+    }
+
+    /// Places those of `run` that lie in the middle of the response, and returns them.
+    pub(super) fn place_run<'a>(
+        &mut self,
+        first: Posn,
+        run: Followers<'a>,
+        mtu: Mtu,
+        regions: &mut Regions,
+    ) -> Option<Followers<'a>> {
+        let run = middle(run, first, mtu.packets(self.len), self.awaited)?;
+        let (offset, reads) = (mtu.span(first, self.len).start, !self.wr.opcode.is_atomic());
+        (self.pinned && reads && self.wr.sg_list.scatter(regions, offset, &run)).then(|| {
+            self.awaited -= u32::from(run.count());
+            run
+        })
     }
 
     /// Hands the buffers back, with a completion if one is due. Does nothing the second time.
@@ -153,6 +169,17 @@ impl Request {
         }
         stores.complete(owner, wc);
     }
+}
+
+/// The part of a `run` from POSN `first` that neither reaches the last of a message's `packets` nor
+/// is all that is still `missing` of them. Such packets change nothing but memory and a count.
+pub(super) fn middle(
+    run: Followers<'_>,
+    first: Posn,
+    packets: u32,
+    missing: u32,
+) -> Option<Followers<'_>> {
+    run.at_most(packets.saturating_sub(first.0.into()).min(missing).checked_sub(1)?)
 }
 
 /// The first `room` bytes of `payload`, unless it has more than undisclosed padding beyond (5.2.5).

@@ -12,7 +12,7 @@ use super::{Origin, Stores, Terms, Verdict, refusal};
 use crate::proto::WcStatus;
 use crate::proto::limits::MESSAGE_WINDOW;
 use crate::proto::memory::Denied;
-use crate::wire::{Data, DataOp, Msn, NakCode};
+use crate::wire::{Data, DataOp, Followers, Msn, NakCode};
 
 /// The earliest message that is known to fail. Earlier ones are seen through first.
 #[derive(Clone, Copy, Debug)]
@@ -154,6 +154,21 @@ impl Responder {
             whole: true,
             expects_reply: kind.consumes_receive() || kind.needs_response(),
         }
+    }
+
+    /// Takes those of `run` that lie in the middle of a message that has begun, and returns them.
+    pub(super) fn accept_run<'a>(
+        &mut self,
+        first: &Data,
+        run: Followers<'a>,
+        terms: &Terms,
+        stores: &mut Stores,
+    ) -> Option<Followers<'a>> {
+        if self.has_failed() {
+            return None;
+        }
+        let (message, rq, placement) = self.open(first.meth.msn.since(self.base).into(), terms)?;
+        message.place_run(first, run, terms, rq, placement, &mut stores.regions)
     }
 
     /// Starts a message. This is the only time that one can be refused (4.10.2).

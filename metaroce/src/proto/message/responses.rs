@@ -124,10 +124,15 @@ impl Responses {
         self.outbox.get(serial).is_some_and(|entry| !entry.is_acked())
     }
 
-    /// Counts an acknowledged frame, and returns its response if that was the last.
-    pub(super) fn on_delivered(&mut self, frame: Frame, regions: &mut Regions) -> Option<Response> {
+    /// Counts acknowledged packets, and returns their response if they were the last.
+    pub(super) fn on_delivered(
+        &mut self,
+        frame: Frame,
+        count: u32,
+        regions: &mut Regions,
+    ) -> Option<Response> {
         let entry = self.outbox.get_mut(frame.serial).filter(|entry| !entry.is_acked())?;
-        entry.acked += 1;
+        entry.acked += count;
         self.holds = 0;
         let response = entry.is_acked().then_some(entry.message)?;
         self.close(&response, regions);

@@ -51,10 +51,10 @@ impl RnrGate {
         self.risked += packets;
     }
 
-    /// A speculative packet has left the network.
-    pub(super) fn settle_risk(&mut self, delivered: bool) {
-        self.risked -= 1;
-        self.risk_limit = self.risk_limit.saturating_add(delivered.into());
+    /// Speculative packets have left the network.
+    pub(super) fn settle_risk(&mut self, packets: u32, delivered: bool) {
+        self.risked -= packets;
+        self.risk_limit = self.risk_limit.saturating_add(if delivered { packets } else { 0 });
     }
 
     /// Holds `serial`, which wanted `receive`, and all later messages. The newest time counts (8.5.6).

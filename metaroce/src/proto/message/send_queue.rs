@@ -10,7 +10,7 @@ use crate::proto::limits::{self, MESSAGE_WINDOW};
 use crate::proto::memory::{Denied, Regions};
 use crate::proto::time::doubled;
 use crate::proto::{Access, Error, Payload, PostError, Psn, SendFlags, SendWr, Time, WcStatus};
-use crate::wire::{Backoff, Csn, Data, Msn, Mtu};
+use crate::wire::{Backoff, Csn, Data, Followers, Meth, Msn, Mtu};
 
 /// How often the rest of a message is offered to a peer that took part of it and then, against
 /// 4.10.2, refuses. With the longest backoffs that is about the default timeout.
@@ -121,7 +121,9 @@ impl SendQueue {
             self.last_fence = serial;
         }
         self.outbox.push(request, packets);
-        self.reap(stores);
+        if packets == 0 {
+            self.reap(stores);
+        }
         Ok(())
     }
 
@@ -227,16 +229,16 @@ impl SendQueue {
     }
 
     #[inline]
-    pub(super) fn on_delivered(&mut self, frame: Frame, stores: &mut Stores) {
+    pub(super) fn on_delivered(&mut self, frame: Frame, count: u32, stores: &mut Stores) {
         if frame.is_speculative() {
-            self.gate.settle_risk(true);
+            self.gate.settle_risk(count, true);
         }
         // Once any packet of the held message is taken, waiting serves no purpose (4.10.2).
         if self.gate.held_from() == Some(frame.serial) {
             self.gate.lift();
         }
         if let Some(entry) = self.outbox.get_mut(frame.serial) {
-            entry.acked += 1;
+            entry.acked += count;
             entry.message.rnr_retries = 0;
             if entry.is_acked() {
                 self.finish(frame.serial, stores);
@@ -247,7 +249,7 @@ impl SendQueue {
     /// A flow has let go of a frame that was not delivered.
     pub(super) fn on_withdrawn(&mut self, frame: Frame) {
         if frame.is_speculative() {
-            self.gate.settle_risk(false);
+            self.gate.settle_risk(1, false);
         }
         if !self.is_doomed(frame.serial) && self.outbox.get(frame.serial).is_some() {
             self.outbox.requeue(frame.serial, frame.posn);
@@ -334,6 +336,18 @@ impl SendQueue {
             self.finish(serial, stores);
         }
         Verdict::Delivered { whole, expects_reply: whole }
+    }
+
+    /// Takes those of `run` that lie in the middle of a response, and returns them.
+    pub(super) fn on_response_run<'a>(
+        &mut self,
+        first: &Meth,
+        run: Followers<'a>,
+        mtu: Mtu,
+        stores: &mut Stores,
+    ) -> Option<Followers<'a>> {
+        let entry = self.outbox.get_mut(self.awaiting(first.msn)?)?;
+        entry.message.place_run(first.posn, run, mtu, &mut stores.regions)
     }
 
     /// Completes what can be completed, now that `serial` has advanced.

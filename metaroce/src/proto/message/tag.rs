@@ -12,7 +12,7 @@ use crate::proto::{
     Error, Event, Payload, PdId, PostError, Psn, RecvWr, SendFlags, SendWr, SgList, TagAttr, Time,
     Wc, WcOpcode, WcStatus,
 };
-use crate::wire::{Backoff, Data, Mtu, QpNum, Tag};
+use crate::wire::{Backoff, Data, Followers, Mtu, QpNum, Tag};
 
 #[derive(Debug)]
 pub(crate) struct TagQueues {
@@ -141,6 +141,23 @@ impl TagQueues {
         }
     }
 
+    /// Takes as many of `run` as [`accept`](Self::accept) would find to be [`Verdict::TAKEN`], or
+    /// fewer, and returns them. `first` has the headers of the first.
+    pub(crate) fn accept_run<'a>(
+        &mut self,
+        first: &Data,
+        run: Followers<'a>,
+        terms: &Terms,
+        stores: &mut Stores,
+    ) -> Option<Followers<'a>> {
+        let taken = match first.op.is_response() {
+            _ if self.failed || run.payload_len() != terms.mtu.bytes() => None,
+            true => self.sq.on_response_run(&first.meth, run, terms.mtu, stores),
+            false => self.responder.accept_run(first, run, terms, stores),
+        };
+        taken.inspect(|_| self.idle_ticks = 0)
+    }
+
     pub(crate) fn unsent(&self) -> u64 {
         self.sq.unsent() + self.responder.responses.unsent()
     }
@@ -188,12 +205,19 @@ impl TagQueues {
         }
     }
 
+    /// The peer has `count` packets, from that of `frame` on.
     #[inline]
-    pub(crate) fn on_delivered(&mut self, frame: Frame, terms: &Terms, stores: &mut Stores) {
+    pub(crate) fn on_delivered(
+        &mut self,
+        frame: Frame,
+        count: u32,
+        terms: &Terms,
+        stores: &mut Stores,
+    ) {
         if frame.is_request() {
-            self.sq.on_delivered(frame, stores);
+            self.sq.on_delivered(frame, count, stores);
         } else if let Some(response) =
-            self.responder.responses.on_delivered(frame, &mut stores.regions)
+            self.responder.responses.on_delivered(frame, count, &mut stores.regions)
         {
             self.responder.on_answered(&response, terms, stores);
         }

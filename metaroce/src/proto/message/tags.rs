@@ -23,8 +23,13 @@ impl Tags {
         true
     }
 
+    #[inline]
     fn place(&self, tag: Tag) -> Result<usize, usize> {
-        self.all.binary_search_by_key(&tag, TagQueues::tag)
+        match self.all.first() {
+            // Most queue pairs have no other.
+            Some(first) if first.tag() == tag => Ok(0),
+            _ => self.all.binary_search_by_key(&tag, TagQueues::tag),
+        }
     }
 
     pub(crate) fn get(&self, tag: Tag) -> Option<&TagQueues> {
@@ -116,6 +121,11 @@ impl Tags {
     /// The packets that the tag whose turn it is has waiting.
     pub(crate) fn backlog(&self) -> u64 {
         self.line.front().map_or(0, |&place| self.all[usize::from(place)].unsent())
+    }
+
+    /// Whether no tag in line has anything left to send.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.line.len() <= 1 && self.backlog() == 0
     }
 
     /// Sends the front tag to the back of the line, or out of it if it has nothing left.

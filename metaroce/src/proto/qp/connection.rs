@@ -19,8 +19,8 @@ use crate::proto::limits::MAX_ECHO_PAYLOAD;
 use crate::proto::time::earliest;
 use crate::proto::{Arrival, Outlet, PortPair, Time, WcStatus};
 use crate::wire::{
-    Ack, AckStatus, Backoff, Bits256, Body, Control, ControlKind, Echo, EchoState, FlowId, Meth,
-    Packet, Tag,
+    Ack, AckStatus, Backoff, Bits256, Body, Control, ControlKind, Echo, EchoState, FlowId,
+    Followers, Header, Meth, Packet, Tag,
 };
 
 /// How many goodbyes are sent, each on the next port pair. Nothing repeats a lost one.
@@ -240,6 +240,19 @@ impl Connection {
         {
             cx.queues.stop(Some(WcStatus::RemOpErr), &mut cx.host.stores);
         }
+    }
+
+    /// Takes some of the packets that followed `leader` in its train, and returns how many.
+    pub(super) fn on_run(
+        &mut self,
+        cx: &mut Context<'_>,
+        arrival: &Arrival,
+        leader: &Header,
+        run: Followers<'_>,
+    ) -> u16 {
+        let Body::Data(data) = &leader.body else { return 0 };
+        let taken = self.intake.on_run(cx, (arrival, leader.flow), data, run);
+        taken.inspect(|&(_, sign)| self.liveness.note(sign)).map_or(0, |(count, _)| count)
     }
 
     fn on_control(

@@ -6,10 +6,12 @@ use super::receiver::Receiver;
 use crate::proto::cc::SenderMark;
 use crate::proto::flow::Screening;
 use crate::proto::io::TrainShape;
+use crate::proto::memory::Arrived;
 use crate::proto::message::{Origin, Verdict};
 use crate::proto::{Arrival, Counters, Outlet, Payload, Route, WcStatus};
 use crate::wire::{
-    Ack, AckStatus, Backoff, Body, Data, DataOp, FlowId, Header, Meth, Msn, NakCode, RnrCancel, Tag,
+    Ack, AckStatus, Backoff, Body, Data, DataOp, FlowId, Followers, Header, Meth, Msn, NakCode,
+    RnrCancel, Tag,
 };
 
 /// An HRNR or an error NAK, whose sequence fields name the packet at fault (table 8.5).
@@ -139,6 +141,33 @@ impl Intake {
         }
     }
 
+    /// Takes at once the packets that followed `leader`, as far as that has just the effect of
+    /// [`on_data`](Self::on_data) for each. Returns how many that is, and what they show.
+    pub(super) fn on_run(
+        &mut self,
+        cx: &mut Context<'_>,
+        (arrival, id): (&Arrival, FlowId),
+        leader: &Data,
+        run: Followers<'_>,
+    ) -> Option<(u16, Sign)> {
+        let (flow, now, mut data) = (id.index(), cx.host.now, *leader);
+        (data.meth.fsn, data.meth.posn.0) = (data.meth.fsn + 1, data.meth.posn.0 + 1);
+        let is_plain = !(arrival.ce || data.meth.retransmission || data.meth.timeout);
+        if !is_plain || !self.receiver.continues(flow, arrival, &data.meth, now) {
+            return None;
+        }
+        let (tags, terms) = cx.queues.tags_mut();
+        let run =
+            tags.get_mut(data.meth.tag)?.accept_run(&data, run, terms, &mut cx.host.stores)?;
+        let count = run.count();
+        cx.counters.packets_received += u64::from(count);
+        cx.counters.bytes_received += run.len() as u64;
+        cx.host.sharing.saw(now, &mut self.mark, count);
+        (data.meth.fsn, data.meth.ack_request) = (leader.meth.fsn + count, run.ask_for_ack());
+        self.receiver.record_run(flow, arrival, &data, count, now);
+        Some((count, if data.op.is_response() { Sign::Progress } else { Sign::Alive }))
+    }
+
     /// Passes a packet that its flow still needs. Any other is counted and answered.
     #[inline]
     fn screen(
@@ -173,7 +202,7 @@ impl Intake {
             cx.counters.bytes_received += len as u64;
         }
         if meth.desired_gbps > 0 || len == cx.queues.terms().mtu.bytes() {
-            cx.host.sharing.saw(cx.host.now, &mut self.mark);
+            cx.host.sharing.saw(cx.host.now, &mut self.mark, 1);
         }
         if verdict.ends_message() && meth.desired_gbps == 0 {
             cx.host.sharing.finished(cx.host.now, &mut self.mark, cx.profile.rate.brief);
@@ -255,6 +284,7 @@ impl Intake {
     }
 
     /// Builds the ack of `flow`, which then owes nothing.
+    #[inline(always)] // Or the ack, which is large, is copied at each return.
     fn take_ack(&mut self, cx: &mut Context<'_>, flow: usize) -> Option<(Route, Ack)> {
         let (arrival, mut ack) = self.receiver.take_ack(flow)?;
         ack.cdmsn = cx.queues.tags().get(ack.tag).map_or(Msn(0) - 1, |it| it.responder.cdmsn());
@@ -263,6 +293,7 @@ impl Intake {
     }
 
     /// The same, for an ack that goes straight to the outlet.
+    #[inline(always)]
     fn take_ack_header(&mut self, cx: &mut Context<'_>, flow: usize) -> Option<(Route, Header)> {
         let (route, ack) = self.take_ack(cx, flow)?;
         cx.counters.count_ack_sent(&ack);

@@ -35,7 +35,7 @@ use super::{
     Arrival, Controller, Counters, Error, Outlet, PdId, PostError, QpStats, RecvWr, SendWr, Time,
 };
 use crate::profile::Profile;
-use crate::wire::{Body, EchoState, Header, Packet, QpNum, Tag};
+use crate::wire::{Body, EchoState, Followers, Header, Packet, QpNum, Tag};
 
 /// How many of the profile's `linger` a destroyed queue pair stays at most, however busy its peer.
 const MAX_LINGERS: u32 = 8;
@@ -265,6 +265,17 @@ impl Qp {
     #[inline]
     pub(crate) fn on_packet(&mut self, host: &mut Host, arrival: &Arrival, packet: &Packet<'_>) {
         self.handle(host, |connection, cx| connection.on_packet(cx, arrival, packet));
+    }
+
+    /// Takes some of the packets that followed `leader` in its train, and returns how many.
+    pub(crate) fn on_run(
+        &mut self,
+        host: &mut Host,
+        arrival: &Arrival,
+        leader: &Header,
+        run: Followers<'_>,
+    ) -> u16 {
+        self.handle(host, |connection, cx| connection.on_run(cx, arrival, leader, run))
     }
 
     /// Counts a packet from anyone else. Returns our state, if it is to be answered (5.2.3, 5.2.4).

@@ -107,6 +107,34 @@ impl Receiver {
         (screening, fresh)
     }
 
+    /// Whether a packet is the very next of the train that `flow` has just taken in order. Then it is
+    /// new and fresh, and so are those that follow it.
+    pub(super) fn continues(&self, flow: usize, arrival: &Arrival, meth: &Meth, now: Time) -> bool {
+        self.latest == Some((flow, *arrival, now))
+            && self.flows.get(flow).is_some_and(|state| {
+                (state.window.next(), state.tag, state.arrival)
+                    == (meth.fsn, meth.tag, Some(*arrival))
+                    && state.window.is_in_order()
+                    && state.freshness.is_same_train(meth, now)
+            })
+    }
+
+    /// Spends the FSNs of `count` packets that [continue](Self::continues) a train. `last` has the
+    /// headers of the last, and the A bit if any of them does.
+    pub(super) fn record_run(
+        &mut self,
+        flow: usize,
+        arrival: &Arrival,
+        last: &Data,
+        count: u16,
+        now: Time,
+    ) {
+        let state = &mut self.flows[flow];
+        state.window.record_next(count - 1);
+        state.unacked = state.unacked.saturating_add(count - 1);
+        self.record(flow, arrival, last, Verdict::TAKEN, now);
+    }
+
     /// Whether the ack of `flow` must be built before it takes a packet of `tag`. It has room for
     /// the CDMSN of one tag (8.5.5).
     pub(super) fn owes_other_tag(&self, flow: usize, tag: Tag) -> bool {
@@ -140,7 +168,7 @@ impl Receiver {
         let was_in_order = state.window.is_in_order();
         state.window.record(meth.fsn, meth.una, verdict != Verdict::Refused);
         state.freshness.on_recorded(meth, state.window.next());
-        state.unacked += 1;
+        state.unacked = state.unacked.saturating_add(1);
         state.owes_cdmsn |= verdict.ends_message() && !data.op.is_response();
         let routine = was_in_order && state.is_routine();
         match verdict {
@@ -190,6 +218,7 @@ impl Receiver {
     }
 
     /// The flow's part of its ack, and where its latest packet came from. It then owes nothing.
+    #[inline]
     pub(super) fn take_ack(&mut self, flow: usize) -> Option<(Arrival, Ack)> {
         self.due.set(flow, false);
         self.held.take_if(|(held, _)| *held == flow);

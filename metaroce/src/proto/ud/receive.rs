@@ -57,7 +57,8 @@ impl UdQp {
         let over_ipv6 = grh.source.is_ipv6();
         let (grh, regions) =
             (grh.to_bytes(header.packet_len(payload.len()), dscp), &mut stores.regions);
-        if !(receive.scatter(regions, 0, &grh) && receive.scatter(regions, Grh::LEN, payload)) {
+        if !(receive.scatter(regions, 0, &grh[..]) && receive.scatter(regions, Grh::LEN, *payload))
+        {
             receive.complete(WcStatus::LocProtErr, &self.rq, stores, |_| {});
             return self.fail(stores, WcStatus::LocProtErr);
         }

@@ -83,7 +83,7 @@ impl Answer<'_> {
         let (tags, terms) = cx.queues.tags_mut();
         let (mut acked, mut requests, mut touched) = (0, false, Bits256::EMPTY);
         let window = self.flows.window_mut(flow);
-        window.apply(ack, echoed, |frame, fate, repair| {
+        window.apply(ack, echoed, |frame, count, fate, repair| {
             if repair
                 .is_some_and(|repair| adapts && review_repair(pairs, pair, repair, echoed, now))
             {
@@ -93,8 +93,8 @@ impl Answer<'_> {
             touched.set(frame.tag.0.into(), true);
             requests |= frame.is_request();
             if fate == Fate::Delivered {
-                acked += 1;
-                queues.on_delivered(frame, terms, &mut cx.host.stores);
+                acked += u32::from(count);
+                queues.on_delivered(frame, count.into(), terms, &mut cx.host.stores);
             } else {
                 cx.counters.brnr_bits_received += 1;
                 queues.on_refused(frame, backoff, terms, now);

@@ -164,7 +164,7 @@ mod tests {
         let mut flows = Flows::default();
         flows.open_through(2);
         for flow in [0, 2, 2] {
-            flows.window_mut(flow).push(FRAME, Time::ZERO);
+            flows.window_mut(flow).push([FRAME].into_iter(), Time::ZERO);
             flows.touch(flow);
         }
         flows.window_mut(2).probe();

@@ -160,10 +160,11 @@ impl LossTimers {
         (self.heard_at, self.timed_out) = (outlook.now, false);
     }
 
-    pub(super) fn on_sample(&mut self, flow: usize, sample: Duration, now: Time) {
+    /// An ack has come for `flow`, which `waits` for more if it still has packets in the network.
+    pub(super) fn on_sample(&mut self, flow: usize, sample: Duration, now: Time, waits: bool) {
         Rtt::observe(&mut self.flows[flow].rtt, sample, self.profile.recovery.alpha_flow);
         Rtt::observe(&mut self.rtt, sample, self.profile.recovery.alpha_qp);
-        let rto = self.rto(flow);
+        let rto = waits.then(|| self.rto(flow));
         self.flows[flow].timer.on_ack(now, rto);
     }
 
@@ -251,7 +252,7 @@ mod tests {
     fn sending() -> LossTimers {
         let mut timers = LossTimers::new(Arc::default(), Time::ZERO);
         timers.open_through(0);
-        timers.on_sample(0, Duration::from_micros(100), Time::ZERO);
+        timers.on_sample(0, Duration::from_micros(100), Time::ZERO, false);
         timers.on_send(0, Time::ZERO, true, false);
         timers
     }

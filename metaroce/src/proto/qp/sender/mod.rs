@@ -329,17 +329,32 @@ impl Sender {
         let sign = Answer { flows, steering, congestion, timers, hold }.apply(cx, id, ack, echoed);
         // Only now, so that a sample does not move the cap that its own flow is held to (6.3.3).
         cx.counters.rtt.record(now - echoed);
-        self.follow_pair(cx, flow);
-        self.timers.on_sample(flow, now - echoed, now);
+        let waits = self.flows.window(flow).in_flight() > 0;
+        if waits {
+            self.follow_pair(cx, flow);
+        }
+        self.timers.on_sample(flow, now - echoed, now, waits);
         if self.congestion.needs_new_least_rtt(now, self.rtt()) {
             self.timers.forget_least_rtt();
         }
-        if !matches!(ack.status, AckStatus::Hrnr(_) | AckStatus::Nak(_)) {
+        if !matches!(ack.status, AckStatus::Hrnr(_) | AckStatus::Nak(_))
+            && self.needs_hint(cx, ack.rate_gbps)
+        {
             self.apply_hint(cx, ack.rate_gbps);
         }
         self.evaluation.run_if_due(cx, &self.flows, &self.timers, &mut self.congestion);
         self.touch(cx, flow);
         sign
+    }
+
+    /// Whether a hint could change anything. A repeated one cannot while single packets go to and
+    /// fro, and nothing else is under way to the peer: those need no window.
+    fn needs_hint(&self, cx: &Context<'_>, gbps: u16) -> bool {
+        let is_alone = self.flows.in_flight() == 1 && cx.peer().window.active() == 1;
+        !is_alone
+            || gbps != self.congestion.target_gbps()
+            || gbps == 0
+            || cx.queues.tags().any_in_line()
     }
 
     /// Sets QWND_max from a rate hint, or from the last one if this is zero (6.3.2).

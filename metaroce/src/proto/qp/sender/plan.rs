@@ -193,9 +193,12 @@ impl Planner<'_> {
             }
             tags.take(planned.frame, planned.count, now);
             planned.data.meth.fsn = window.next();
-            (0..planned.count).for_each(|later| window.push(planned.frame.later(later), now));
+            window.push((0..planned.count).map(|later| planned.frame.later(later)), now);
             quota -= planned.count;
             turn.runs.push(planned);
+            if tags.is_drained() {
+                break;
+            }
             let Some(run) = tags.peek(terms, !self.held) else { break };
             (planned, alike) = (Planned::new(run.first, run.what, terms.mtu), run.packets);
         }

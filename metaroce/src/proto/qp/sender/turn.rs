@@ -3,7 +3,7 @@
 use crate::proto::io::TrainShape;
 use crate::proto::message::{Description, Frame};
 use crate::proto::qp::context::Context;
-use crate::proto::{Outlet, Payload, Route, WcStatus};
+use crate::proto::{Outlet, PacketRun, Payload, Route, WcStatus};
 use crate::wire::{Body, Data, FlowId, Fsn, Header, Meth, Mtu};
 
 /// Packets that follow each other in their flow and their message, and are otherwise the same.
@@ -88,27 +88,24 @@ impl Turn {
         let (regions, timestamp) = (&cx.host.stores.regions, cx.host.now.stamp());
         for train in self.runs.chunk_by(|_, next| !next.starts_train) {
             let before = packets;
-            out.send_train(&route, |push| {
+            out.send_runs(&route, |push| {
                 for &Planned { frame, data: Data { meth, op }, len, count, .. } in train {
                     let (queues, run_len) = (tags.get(frame.tag), usize::from(count) * len);
-                    let Some(payload) =
+                    let Some(payloads) =
                         queues.and_then(|it| it.payload(frame, run_len, mtu, regions))
                     else {
                         unbacked = Some(frame);
                         break;
                     };
-                    for later in 0..count {
-                        let (fsn, posn) = (meth.fsn + later, frame.later(later).posn);
-                        let ack_request = meth.ack_request || fsn == last;
-                        let meth =
-                            Meth { fsn, posn, ack_request, una, desired_gbps, timestamp, ..meth };
-                        let header = ends.header(flow, Body::Data(Data { meth, op }));
-                        push(&header, payload.part(usize::from(later) * len, len));
-                    }
+                    let last_asks = meth.fsn + (count - 1) == last;
+                    let ack_request = meth.ack_request || meth.fsn == last;
+                    let meth = Meth { ack_request, una, desired_gbps, timestamp, ..meth };
+                    let first = ends.header(flow, Body::Data(Data { meth, op }));
+                    push(&PacketRun { first, count, len, payloads, last_asks });
                     packets += u64::from(count);
                     bytes += run_len;
                 }
-                rider.iter().for_each(|ack| push(ack, Payload::EMPTY));
+                rider.iter().for_each(|&ack| push(&PacketRun::single(ack, Payload::EMPTY)));
             });
             cx.counters.trains_sent += u64::from(packets > before);
             if unbacked.is_some() {
