@@ -1,7 +1,8 @@
 //! Whole operations through two engines: posts, packets, acks and completions, without sockets.
 
 use criterion::{Criterion, Throughput};
-use metaroce_bench::{DEPTH, Pipe, REGION, Verb};
+use metaroce::wire::Mtu;
+use metaroce_pipe::{DEPTH, Pipe, REGION, Verb};
 
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
@@ -20,7 +21,7 @@ fn main() {
             REGION => Throughput::Bytes(size as u64),
             _ => Throughput::Elements((count * qps) as u64),
         });
-        let mut pipe = Pipe::new(qps, lose_one_in);
+        let mut pipe = Pipe::new(qps, Mtu::Mtu4096, lose_one_in);
         group.bench_function(name, |bencher| bencher.iter(|| pipe.run(verb, size, count)));
     }
     group.finish();

@@ -35,6 +35,7 @@ pub(crate) struct Variant {
     pub(crate) error: Option<String>,
     /// Whether it was so slow that it is not run again.
     eliminated: bool,
+    is_exact: bool,
 }
 
 impl Entry {
@@ -107,6 +108,7 @@ impl Contest {
                         samples: Vec::new(),
                         error: None,
                         eliminated: false,
+                        is_exact: false,
                     });
                 let variants = variants.collect();
                 entries.push(Entry { transport, work, metric: row.metric, variants });
@@ -119,11 +121,15 @@ impl Contest {
         for round in 1..=rounds {
             for entry in &mut self.entries {
                 let (transport, work, metric) = (entry.transport, entry.work, entry.metric());
-                for variant in entry.variants.iter_mut().filter(|variant| variant.is_running()) {
+                for variant in
+                    entry.variants.iter_mut().filter(|it| it.is_running() && !it.is_exact)
+                {
                     let outcome = match variant.program.run(work, duration, cores) {
                         Ok(sample) => {
                             let value = sample.get(metric).unwrap_or(f64::NAN);
                             variant.samples.push(sample);
+                            // A count comes out the same each time.
+                            variant.is_exact = metric == Metric::Instructions;
                             format!("{} {}", metric.number(value), metric.unit())
                         }
                         Err(error) => variant.error.insert(format!("{error:#}")).clone(),
@@ -162,6 +168,7 @@ mod tests {
             samples: vec![Sample::default().with(metric, value)],
             error: None,
             eliminated: false,
+            is_exact: false,
         });
         let (transport, work) = (Transport::Ucx, Work::PingPong);
         let mut entry = Entry { transport, work, metric, variants: variants.into() };

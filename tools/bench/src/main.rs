@@ -2,7 +2,6 @@
 //!
 //! `rows` says what is compared and what the targets are, and `contest` has the contenders take
 //! turns. Each run is two processes with a core each: two `side`s, or a `peer`'s own programs.
-#![forbid(unsafe_code)]
 
 mod contest;
 mod host;
@@ -80,6 +79,9 @@ fn prefix(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 fn main() -> ExitCode {
+    if metaroce_pipe::instructions::serve() {
+        return ExitCode::SUCCESS;
+    }
     let outcome = match env::var(side::ORDER) {
         Ok(order) => side::serve(&order).map(|()| true),
         Err(_) => compare(&Args::parse()),

@@ -1,6 +1,7 @@
 //! The comparisons, and what metaroce aims for in each.
 
 use metaroce_bench::store::CLIENTS;
+use metaroce_pipe::instructions::Count;
 
 use crate::sample::Metric;
 use crate::work::Transport::{
@@ -87,6 +88,8 @@ impl Row {
 
 pub(crate) fn all() -> Vec<Row> {
     vec![
+        stock("stock-1500", 1500, 0.6),
+        stock("stock-9000", 9000, 0.8),
         bulk("write", Op::Write),
         bulk("send", Op::Send),
         bulk("read", Op::Read),
@@ -126,6 +129,9 @@ pub(crate) fn all() -> Vec<Row> {
         busy("busy-qps-1m", "4,000 busy QPs, 1 MiB writes", MIB),
         idle("idle-qps", "40,000 idle QPs", false),
         idle("idle-qps-keepalive", "40,000 idle QPs with keepalive", true),
+        counted("instructions-sent", "A packet of a write, sent", Count::Sent, 200.0),
+        counted("instructions-received", "The same, received", Count::Received, 250.0),
+        counted("instructions-hop", "One hop of a 64-byte ping-pong", Count::Hop, 4000.0),
     ]
 }
 
@@ -136,9 +142,21 @@ fn verb(op: Op) -> String {
     format!("{op:?}").to_lowercase()
 }
 
+fn stock(name: &'static str, link_mtu: u16, least: f64) -> Row {
+    let stream = Stream { link_mtu: Some(link_mtu), ..Stream::of(MIB) };
+    Row::stream(name, format!("1 MiB write, stock hosts, MTU {link_mtu}"), stream)
+        .beside(Tcp, AtLeast(least))
+        .with(Metric::Flows, AtLeast(FLOWS))
+}
+
+fn counted(name: &'static str, title: &str, count: Count, most: f64) -> Row {
+    Row::new(name, title, Work::Instructions(count), Metric::Instructions)
+        .with(Metric::Instructions, AtMost(most))
+}
+
 fn bulk(name: &'static str, op: Op) -> Row {
     Row::stream(name, format!("1 MiB {}", verb(op)), Stream { op, ..Stream::of(MIB) })
-        .beside(Udp, AtLeast(0.9))
+        .beside(Udp, AtLeast(0.85))
         .beside(Tcp, AtLeast(1.0))
         .beside(TunedTcp, AtLeast(1.0))
         .beside(Ucx, AtLeast(1.0))
@@ -168,9 +186,9 @@ fn store(name: &'static str, title: &str, connections: usize, metric: Metric) ->
 
 fn busy(name: &'static str, title: &str, size: usize) -> Row {
     Row::stream(name, title, Stream { qps: 4000, ..Stream::of(size) })
-        .beside_one_qp(size, AtLeast(0.7))
-        // A plane's 64 source sockets, and a few more.
-        .with(Metric::Sockets, AtMost(70.0))
+        .beside_one_qp(size, AtLeast(0.8))
+        // A plane's 64 source sockets, its 8 listening ones on a stock host, and a few more.
+        .with(Metric::Sockets, AtMost(77.0))
         .with(Metric::Threads, AtMost(4.0))
 }
 

@@ -23,6 +23,7 @@ pub(crate) enum Metric {
     IdleKibPerQp,
     IdleCpuPercent,
     AllocationsPerPacket,
+    Instructions,
 }
 
 impl Metric {
@@ -52,6 +53,7 @@ impl Metric {
             Self::IdleKibPerQp => "KiB an idle QP",
             Self::IdleCpuPercent => "% of a core while idle",
             Self::AllocationsPerPacket => "allocations a packet",
+            Self::Instructions => "instructions",
         }
     }
 }

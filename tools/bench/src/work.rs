@@ -3,6 +3,7 @@
 use std::fmt;
 
 use clap::ValueEnum;
+use metaroce_pipe::instructions::Count;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const KIB: usize = 1 << 10;
@@ -53,6 +54,9 @@ pub(crate) enum Work {
     AsyncStream(Stream),
     /// The gets of a store, whose clients share this many connections. On TCP each has its own.
     Store(usize),
+    /// What two engines without sockets do, in this process.
+    #[serde(skip)]
+    Instructions(Count),
 }
 
 /// Messages in one direction, as fast as they go.
@@ -69,12 +73,22 @@ pub(crate) struct Stream {
     pub(crate) idle_qps: usize,
     /// Whether queue pairs probe a silent peer, as those of `connect` do.
     pub(crate) keepalive: bool,
+    /// The MTU of a link between two stock hosts, in place of loopback.
+    pub(crate) link_mtu: Option<u16>,
 }
 
 impl Stream {
     /// Writes on one queue pair, from one buffer to one buffer.
     pub(crate) const fn of(size: usize) -> Self {
-        Self { op: Op::Write, size, region: size, qps: 1, idle_qps: 0, keepalive: true }
+        Self {
+            op: Op::Write,
+            size,
+            region: size,
+            qps: 1,
+            idle_qps: 0,
+            keepalive: true,
+            link_mtu: None,
+        }
     }
 }
 
@@ -88,6 +102,8 @@ pub(crate) enum Op {
 impl fmt::Display for Work {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
+            Self::Instructions(count) => write!(f, "{count:?}"),
+            Self::Stream(Stream { link_mtu: Some(mtu), .. }) => write!(f, "Stock hosts, MTU {mtu}"),
             Self::Stream(Stream { op, size, region, qps, idle_qps, .. }) => {
                 write!(f, "{op:?} {size} of {region} bytes, {qps} + {idle_qps} QPs")
             }

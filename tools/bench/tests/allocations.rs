@@ -6,7 +6,7 @@
 use std::alloc::System;
 use std::time::{Duration, Instant};
 
-use metaroce_bench::{Pipe, REGION, Verb};
+use metaroce_pipe::{Pipe, REGION, Verb};
 use metaroce_verbs::{Access, BytesMut, Context, Mtu, QpInitAttr, RecvWr};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
@@ -51,7 +51,7 @@ fn in_engines(
     lose_one_in: Option<u64>,
     (verb, size, count): (Verb, usize, usize),
 ) -> usize {
-    let mut pipe = Pipe::new(qps, lose_one_in);
+    let mut pipe = Pipe::new(qps, Mtu::Mtu4096, lose_one_in);
     fewest_allocations(|| {
         let before = pipe.packets();
         pipe.run(verb, size, count);

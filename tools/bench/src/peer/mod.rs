@@ -12,17 +12,19 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use metaroce_pipe::instructions::Count;
 use tempfile::TempDir;
 
 use crate::host::sysctl;
 use crate::process::{self, Cores, Process};
 use crate::sample::{Metric, Sample};
-use crate::side::{self, Side};
+use crate::side::{self, Handover, Side};
 use crate::work::{Stream, Transport, Work};
 
 #[derive(Debug)]
 pub(crate) enum Program {
     Own(Side),
+    Callgrind(Count),
     Ucx(ucx::Perftest),
     Libfabric(PathBuf),
     Mpi(mpi::Job),
@@ -33,6 +35,9 @@ impl Program {
     pub(crate) fn run(&self, work: Work, duration: Duration, cores: Cores) -> Result<Sample> {
         match self {
             Self::Own(side) => side::run(side, work, duration, cores),
+            Self::Callgrind(count) => {
+                Ok(Sample::default().with(Metric::Instructions, count.measure()?))
+            }
             Self::Ucx(perftest) => perftest.run(work, duration, cores),
             Self::Libfabric(path) => libfabric::run(path, work, duration, cores),
             Self::Mpi(job) => job.run(work, duration, cores),
@@ -62,6 +67,7 @@ impl Peers {
     pub(crate) fn variants(&self, transport: Transport, work: Work) -> Variants {
         let own = |name: &str, side| (name.to_owned(), Program::Own(side));
         match (transport, work) {
+            (_, Work::Instructions(count)) => vec![("callgrind".into(), Program::Callgrind(count))],
             (Transport::Metaroce, Work::Stream(Stream { qps, idle_qps, .. })) => {
                 let count = qps + idle_qps;
                 vec![own(
@@ -74,11 +80,15 @@ impl Peers {
             }
             (Transport::Tcp, Work::Store(_)) => vec![own("tokio", Side::TokioTcp)],
             (Transport::Metaroce | Transport::Verbs, _) => vec![own("1 QP", Side::Metaroce)],
-            (Transport::Udp, Work::PingPong) => vec![own("spinning", Side::Udp { gather: false })],
+            (Transport::Udp, Work::PingPong) => vec![own("spinning", Side::Udp(Handover::Staged))],
             (Transport::Udp, _) => vec![
-                own("staged", Side::Udp { gather: false }),
-                own("gathered", Side::Udp { gather: true }),
+                own("staged", Side::Udp(Handover::Staged)),
+                own("gathered", Side::Udp(Handover::Gathered)),
+                own("spliced", Side::Udp(Handover::Spliced)),
             ],
+            (Transport::Tcp, Work::Stream(Stream { link_mtu: Some(_), .. })) => ["cubic", "reno"]
+                .map(|name| own(name, Side::Tcp { spin: false, congestion: name.into() }))
+                .into(),
             (Transport::Tcp, _) => tcp_variants().take(1).collect(),
             (Transport::TunedTcp, _) => tcp_variants().collect(),
             (Transport::Ucx, _) => {

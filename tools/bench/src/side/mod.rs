@@ -5,6 +5,7 @@ mod meter;
 mod net;
 mod partner;
 mod region;
+mod stock;
 mod tcp;
 mod udp;
 mod verbs;
@@ -19,9 +20,10 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use self::partner::Partner;
+pub(crate) use self::udp::Handover;
 use crate::process::{self, Cores, Process};
 use crate::sample::Sample;
-use crate::work::Work;
+use crate::work::{Stream, Work};
 
 /// The environment variable that makes this program one side of a run.
 pub(crate) const ORDER: &str = "METAROCE_BENCH_SIDE";
@@ -36,10 +38,7 @@ pub(crate) enum Side {
     },
     /// tokio's TCP, with the host's settings.
     TokioTcp,
-    Udp {
-        /// Whether the kernel gathers a train, or it is put together in one buffer first.
-        gather: bool,
-    },
+    Udp(Handover),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,6 +67,9 @@ pub(crate) fn run(side: &Side, work: Work, duration: Duration, cores: Cores) -> 
 pub(crate) fn serve(order: &str) -> Result<()> {
     let Order { side, work, duration, leads } = serde_json::from_str(order)?;
     let partner = &mut Partner::meet(leads, duration)?;
+    if let Work::Stream(Stream { link_mtu: Some(link_mtu), .. }) = work {
+        partner.addr = stock::enter(partner, link_mtu)?;
+    }
     let sample = match (side, work) {
         (Side::Metaroce, Work::Stream(stream)) => verbs::stream(partner, stream),
         (Side::Metaroce, Work::AsyncStream(stream)) => net::stream(partner, stream),
@@ -81,13 +83,13 @@ pub(crate) fn serve(order: &str) -> Result<()> {
         (Side::Tcp { spin, congestion }, Work::PingPong) => {
             tcp::Tcp::connect(partner, spin, &congestion)?.ping_pong(partner)
         }
-        (Side::Udp { gather }, Work::Stream(stream)) => {
-            udp::Trains::connect(partner, stream.region, gather)?.stream(partner, stream.size)
+        (Side::Udp(handover), Work::Stream(stream)) => {
+            udp::Trains::connect(partner, stream.region, handover)?.stream(partner, stream.size)
         }
-        (Side::Udp { gather }, Work::AllReduce(bytes)) => {
-            udp::Trains::connect(partner, bytes, gather)?.exchange(partner)
+        (Side::Udp(handover), Work::AllReduce(bytes)) => {
+            udp::Trains::connect(partner, bytes, handover)?.exchange(partner)
         }
-        (Side::Udp { .. }, Work::PingPong) => udp::ping_pong(partner),
+        (Side::Udp(_), Work::PingPong) => udp::ping_pong(partner),
         (side, work) => bail!("{side:?} cannot do {work:?}"),
     };
     println!("{}", serde_json::to_string(&sample?)?);

@@ -1,7 +1,7 @@
 //! The other side of a run, reached through the socket that is our standard input.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::net::Shutdown;
+use std::net::{Ipv4Addr, Shutdown};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -22,6 +22,8 @@ pub(super) struct Partner {
     pub(super) we_lead: bool,
     /// How long to measure for.
     pub(super) duration: Duration,
+    /// Our own address.
+    pub(super) addr: Ipv4Addr,
     channel: BufReader<UnixStream>,
     cpu_clock: ClockId,
     looks: u32,
@@ -31,7 +33,8 @@ impl Partner {
     pub(super) fn meet(we_lead: bool, duration: Duration) -> Result<Self> {
         let channel = BufReader::new(io::stdin().as_fd().try_clone_to_owned()?.into());
         let cpu_clock = ClockId::CLOCK_PROCESS_CPUTIME_ID;
-        let mut partner = Self { we_lead, duration, channel, cpu_clock, looks: 0 };
+        let mut partner =
+            Self { we_lead, duration, addr: Ipv4Addr::LOCALHOST, channel, cpu_clock, looks: 0 };
         let pid = partner.swap(std::process::id().cast_signed())?;
         partner.cpu_clock = clock_getcpuclockid(Pid::from_raw(pid))?;
         Ok(partner)

@@ -1,7 +1,7 @@
 //! Kernel TCP. Its buffers are left to autotuning, which grows them beyond what can be asked for.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use anyhow::{Context, Result};
 use socket2::{Domain, Socket, Type};
@@ -17,7 +17,7 @@ impl Tcp {
         // Chosen before the handshake, since BBR's pacing would outlast a later change.
         let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
         socket.set_tcp_congestion(congestion.as_bytes())?;
-        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into())?;
+        socket.bind(&SocketAddr::from((partner.addr, 0)).into())?;
         if partner.we_lead {
             socket.listen(1)?;
         }

@@ -1,12 +1,15 @@
 //! What UDP can do at most: the bytes of Meta-RoCE, with no protocol behind them.
 
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, PipeReader, PipeWriter};
 use std::mem;
 use std::net::{Ipv4Addr, UdpSocket};
 
 use anyhow::{Context, Result, ensure};
+use memmap2::{Advice, MmapMut};
 use metaroce_verbs::BytesMut;
+use nix::fcntl::{FcntlArg, SpliceFFlags, fcntl, splice, vmsplice};
 use nix::sys::socket::{setsockopt, sockopt};
+use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 
 use super::{Partner, meter, region};
@@ -19,6 +22,52 @@ const CRC: usize = 4;
 const PACKET: usize = HEADER + PAYLOAD + CRC;
 /// As many packets as one send can carry.
 const TRAIN: usize = 15;
+const HUGE_PAGE: usize = 2 * MIB;
+/// The slots of the ring that trains are spliced from, which all fit a core's cache.
+const SLOTS: usize = 8;
+const SLOT: usize = 1 << 16;
+
+/// How a train gets to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Handover {
+    /// Put together in one buffer first.
+    Staged,
+    /// From where its parts are.
+    Gathered,
+    /// Put together in a ring in a huge page, which the kernel then refers to and does not copy.
+    Spliced,
+}
+
+/// Trains that stay in use after they are sent, until the receiver has read them.
+struct Ring {
+    memory: MmapMut,
+    pipe: (PipeReader, PipeWriter),
+    sent: usize,
+}
+
+impl Ring {
+    fn new() -> io::Result<Self> {
+        let (memory, pipe) = (MmapMut::map_anon(2 * HUGE_PAGE)?, io::pipe()?);
+        memory.advise(Advice::HugePage)?;
+        fcntl(&pipe.1, FcntlArg::F_SETPIPE_SZ(2 * SLOT as i32))?;
+        Ok(Self { memory, pipe, sent: 0 })
+    }
+
+    fn send(
+        &mut self,
+        socket: &UdpSocket,
+        fill: impl FnOnce(&mut [[u8; PACKET]]),
+    ) -> io::Result<usize> {
+        let start = self.memory.as_ptr().align_offset(HUGE_PAGE) + self.sent % SLOTS * SLOT;
+        let train = &mut self.memory[start..][..TRAIN * PACKET];
+        fill(train.as_chunks_mut().0);
+        self.sent += 1;
+        #[allow(unsafe_code)]
+        // SAFETY: the kernel only reads the bytes. If they change first, a CRC is wrong.
+        let len = unsafe { vmsplice(&self.pipe.1, &[IoSlice::new(train)], SpliceFFlags::empty()) }?;
+        Ok(splice(&self.pipe.0, None, socket, None, len, SpliceFFlags::empty())?)
+    }
+}
 
 fn connect(partner: &mut Partner) -> Result<UdpSocket> {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -34,7 +83,8 @@ fn connect(partner: &mut Partner) -> Result<UdpSocket> {
 /// copies the payload into place.
 pub(super) struct Trains {
     socket: UdpSocket,
-    gather: bool,
+    handover: Handover,
+    ring: Ring,
     region: BytesMut,
     /// Where in the region the next packet starts.
     offset: usize,
@@ -43,13 +93,17 @@ pub(super) struct Trains {
 }
 
 impl Trains {
-    pub(super) fn connect(partner: &mut Partner, region: usize, gather: bool) -> Result<Self> {
+    pub(super) fn connect(
+        partner: &mut Partner,
+        region: usize,
+        handover: Handover,
+    ) -> Result<Self> {
         let (region, socket) = (region::new(region, !partner.we_lead), connect(partner)?);
         setsockopt(&socket, sockopt::UdpGsoSegment, &(PACKET as i32))?;
         setsockopt(&socket, sockopt::UdpGroSegment, &true)?;
         partner.barrier()?;
         let (stage, buffer) = (vec![[0; PACKET]; TRAIN], vec![0; 1 << 16]);
-        Ok(Self { socket, gather, region, offset: 0, stage, buffer })
+        Ok(Self { socket, handover, ring: Ring::new()?, region, offset: 0, stage, buffer })
     }
 
     /// One way. Nothing holds the sender back, and only what arrives counts.
@@ -97,9 +151,13 @@ impl Trains {
         let Self { socket, region, offset, .. } = self;
         let offsets =
             [(); TRAIN].map(|()| mem::replace(offset, (*offset + PAYLOAD) % region.len()));
-        let sent = match self.gather {
-            true => send_gathered(socket, region, offsets),
-            false => send_staged(socket, region, offsets, &mut self.stage),
+        let sent = match self.handover {
+            Handover::Gathered => send_gathered(socket, region, offsets),
+            Handover::Spliced => self.ring.send(socket, |train| stage(region, offsets, train)),
+            Handover::Staged => {
+                stage(region, offsets, &mut self.stage);
+                socket.send(self.stage.as_flattened())
+            }
         };
         // A full buffer is loss like any other.
         match sent {
@@ -114,8 +172,10 @@ impl Trains {
             return Ok(None);
         };
         let packets = self.buffer[..len].as_chunks::<PACKET>().0;
-        packets.iter().try_for_each(|packet| place(packet, &mut self.region))?;
-        Ok(Some(packets.len() * PAYLOAD))
+        let placed = packets.iter().filter(|packet| place(packet, &mut self.region)).count();
+        // A slot that is filled again while it is read makes a bad packet, which is loss.
+        ensure!(placed == packets.len() || self.handover == Handover::Spliced, "a CRC is wrong");
+        Ok(Some(placed * PAYLOAD))
     }
 }
 
@@ -125,19 +185,13 @@ fn header(offset: usize) -> [u8; HEADER] {
     header
 }
 
-fn send_staged(
-    socket: &UdpSocket,
-    region: &[u8],
-    offsets: [usize; TRAIN],
-    train: &mut [[u8; PACKET]],
-) -> io::Result<usize> {
+fn stage(region: &[u8], offsets: [usize; TRAIN], train: &mut [[u8; PACKET]]) {
     for (packet, offset) in train.iter_mut().zip(offsets) {
         let (covered, crc) = packet.split_at_mut(HEADER + PAYLOAD);
         covered[..HEADER].copy_from_slice(&header(offset));
         covered[HEADER..].copy_from_slice(&region[offset..][..PAYLOAD]);
         crc.copy_from_slice(&crc32fast::hash(covered).to_le_bytes());
     }
-    socket.send(train.as_flattened())
 }
 
 fn send_gathered(socket: &UdpSocket, region: &[u8], offsets: [usize; TRAIN]) -> io::Result<usize> {
@@ -154,12 +208,12 @@ fn send_gathered(socket: &UdpSocket, region: &[u8], offsets: [usize; TRAIN]) -> 
     SockRef::from(socket).send_vectored(slices.as_flattened())
 }
 
-fn place(packet: &[u8; PACKET], region: &mut [u8]) -> Result<()> {
+/// Says whether the CRC was right.
+fn place(packet: &[u8; PACKET], region: &mut [u8]) -> bool {
     let (covered, crc) = packet.split_at(HEADER + PAYLOAD);
-    ensure!(crc32fast::hash(covered).to_le_bytes() == crc, "a packet has a wrong CRC");
-    let offset = usize::from_ne_bytes(covered[..size_of::<usize>()].try_into()?);
-    region[offset..][..PAYLOAD].copy_from_slice(&covered[HEADER..]);
-    Ok(())
+    let offset = covered.first_chunk().filter(|_| crc32fast::hash(covered).to_le_bytes() == crc);
+    let room = offset.map(|&offset| &mut region[usize::from_ne_bytes(offset)..][..PAYLOAD]);
+    room.map(|room| room.copy_from_slice(&covered[HEADER..])).is_some()
 }
 
 /// Bare datagrams between connected sockets, with both sides spinning.

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use metaroce_verbs::stats::QpStats;
 use metaroce_verbs::{
-    Access, BytesMut, Context, Cq, Endpoint, Mtu, Pd, Qp, QpInitAttr, RecvWr, SendWr, Wc, Wiring,
-    limits,
+    Access, BytesMut, Context, Cq, DeviceConfig, Endpoint, Pd, Plane, Qp, QpInitAttr, RecvWr,
+    SendWr, Wc, Wiring, limits,
 };
 
 pub(super) use self::stream::stream;
-use super::{Partner, meter};
+use super::{Partner, meter, stock};
 use crate::sample::{Metric, Sample};
 use crate::work::SMALL;
 
@@ -27,8 +27,12 @@ struct Device {
 }
 
 impl Device {
-    fn open() -> Result<Self> {
-        let context = Context::loopback()?;
+    fn open(partner: &Partner) -> Result<Self> {
+        let mut config = DeviceConfig::new(vec![Plane::from_addr(partner.addr.into())?]);
+        if !partner.addr.is_loopback() {
+            config.receive_buffer = stock::SOCKET_BUFFER;
+        }
+        let context = Context::open(config)?;
         let (pd, cq) = (context.alloc_pd(), context.create_cq(limits::MAX_CQ_DEPTH)?);
         Ok(Self { context, pd, cq })
     }
@@ -46,7 +50,9 @@ impl Device {
             let ours = qps[first..].iter().map(|qp| qp.endpoint().to_bytes());
             for (qp, theirs) in qps[first..].iter().zip(partner.swap(Vec::from_iter(ours))?) {
                 let theirs = Endpoint::from_bytes(&theirs)?;
-                let mut attr = qp.rtr_attr(&theirs, &Wiring::planes(), Mtu::Mtu4096)?;
+                let mtu =
+                    self.context.path_mtu(&self.context.port_pairs(&theirs, &Wiring::planes())?)?;
+                let mut attr = qp.rtr_attr(&theirs, &Wiring::planes(), mtu)?;
                 (attr.keepalive, attr.peer_sends_last) = (keepalive, true);
                 qp.modify_to_init(Access::all())?;
                 qp.modify_to_rtr(attr)?;
@@ -90,7 +96,7 @@ pub(super) fn footprint(stats: &QpStats) -> Result<Sample> {
 }
 
 pub(super) fn ping_pong(partner: &mut Partner) -> Result<Sample> {
-    let device = Device::open()?;
+    let device = Device::open(partner)?;
     let qp = device.connect(partner, 1, true)?.remove(0);
     // A receive is posted again after the reply has left, so another must be waiting.
     for _ in 0..16 {

@@ -31,7 +31,7 @@ struct Run<'a> {
 }
 
 pub(in crate::side) fn stream(partner: &mut Partner, stream: Stream) -> Result<Sample> {
-    let device = &Device::open()?;
+    let device = &Device::open(partner)?;
     let (_idle_qps, idle) = idle::connect(device, partner, stream)?;
     let is_source = partner.we_lead != (stream.op == Op::Read);
     let mr = &device.pd.reg_mr(region::new(stream.region, is_source), Access::all())?;
