@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 import metaroce
-from ranks import LIMIT, forks, job, still_works
+from ranks import FORK, LIMIT, forks, job, still_works
 
 REPOSITORY = Path(__file__).parents[3]
 
@@ -72,6 +72,23 @@ def test_a_group_is_destroyed_and_made_again_on_one_store_and_leaks_nothing(tmp_
             return False
 
     assert forks(work, 2) == [True, True]
+
+
+def test_a_group_is_made_again_while_a_forked_child_holds_the_sockets_of_the_last(tmp_path):
+    def work(rank):
+        store = dist.FileStore(str(tmp_path / "store"))
+        for _ in range(3):
+            dist.init_process_group("metaroce", store=store, rank=rank, world_size=2)
+            dist.all_reduce(torch.ones(1 << 18))
+            FORK.Process(target=is_done.wait, args=[LIMIT]).start()
+            dist.destroy_process_group()
+        return True
+
+    is_done = FORK.Event()
+    try:
+        assert forks(work, 2) == [True, True]
+    finally:
+        is_done.set()
 
 
 def test_planes_come_from_the_options_or_the_environment(monkeypatch):
