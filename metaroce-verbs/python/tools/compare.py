@@ -46,9 +46,9 @@ def run_rank(arguments: argparse.Namespace) -> None:
     }
 
     def report(work: str, ours: float, theirs: float | None) -> None:
-        peer = f"{theirs:.3g} ms | {ours / theirs:.2f}" if theirs else "|"
+        peer = f"{theirs:.4g} ms | {ours / theirs:.2f}" if theirs else "|"
         if rank == 0:
-            print(f"| {work} | {ours:.3g} ms | {peer} |", flush=True)
+            print(f"| {work} | {ours:.4g} ms | {peer} |", flush=True)
 
     def all_reduce(backend: str, size: int, times: int) -> float:
         tensor = torch.zeros(size // 4)
