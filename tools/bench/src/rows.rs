@@ -5,7 +5,7 @@ use metaroce_pipe::instructions::Count;
 
 use crate::sample::Metric;
 use crate::work::Transport::{
-    self, Gloo, Libfabric, Metaroce, Mpi, Tcp, TunedTcp, Ucx, Udp, Verbs,
+    self, Clear, Gloo, Libfabric, Metaroce, Mpi, Tcp, Tls, TunedTcp, Ucx, Udp, Verbs,
 };
 use crate::work::{KIB, MIB, Op, SMALL, Stream, Work};
 
@@ -65,7 +65,8 @@ impl Row {
     fn beside(mut self, transport: Transport, ratio: impl Into<Option<Bound>>) -> Self {
         let work = match self.work {
             Work::Stream(stream) => Work::Stream(Stream { op: Op::Write, ..stream }),
-            Work::AsyncStream(stream) => Work::Stream(stream),
+            Work::AsyncStream(stream) | Work::SealedStream(stream) => Work::Stream(stream),
+            Work::SealedPingPong => Work::PingPong,
             work => work,
         };
         self.rivals.push(Rival { transport, work, ratio: ratio.into() });
@@ -108,6 +109,22 @@ pub(crate) fn all() -> Vec<Row> {
                 .beside(Ucx, AtLeast(3.0))
                 .with(Metric::AllocationsPerPacket, NO_ALLOCATIONS)
         },
+        Row::new(
+            "sealed-write",
+            "1 MiB write, with a key",
+            Work::SealedStream(Stream::of(MIB)),
+            Metric::Gbps,
+        )
+        .beside(Clear, AtLeast(0.6))
+        .beside(Tls, AtLeast(AS_FAST)),
+        Row::new(
+            "sealed-ping-pong",
+            "64-byte ping-pong, with a key",
+            Work::SealedPingPong,
+            Metric::P50Us,
+        )
+        .beside(Clear, AtMost(1.25))
+        .beside(Tls, None),
         Row::new("all-reduce-8b", "All-reduce, 8 bytes", Work::AllReduce(8), Metric::MeanUs)
             .beside(Mpi, AtMost(1.0)),
         Row::new("all-reduce-1m", "All-reduce, 1 MiB", Work::AllReduce(MIB), Metric::Gbps)

@@ -32,13 +32,28 @@ pub(crate) enum Transport {
     Gloo,
     /// The verbs API, beside the async layer
     Verbs,
+    /// metaroce without a key, beside the same with one
+    Clear,
+    /// TLS 1.3 from rustls, over kernel TCP at its best
+    Tls,
 }
 
 impl fmt::Display for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(
-            ["metaroce", "raw UDP", "TCP", "tuned TCP", "UCX", "libfabric", "MPI", "Gloo", "verbs"]
-                [*self as usize],
+            [
+                "metaroce",
+                "raw UDP",
+                "TCP",
+                "tuned TCP",
+                "UCX",
+                "libfabric",
+                "MPI",
+                "Gloo",
+                "verbs",
+                "no key",
+                "TLS",
+            ][*self as usize],
         )
     }
 }
@@ -54,6 +69,10 @@ pub(crate) enum Work {
     AsyncStream(Stream),
     /// The gets of a store, whose clients share this many connections. On TCP each has its own.
     Store(usize),
+    /// A stream, with a key.
+    SealedStream(Stream),
+    /// A ping-pong, with a key.
+    SealedPingPong,
     /// What two engines without sockets do, in this process.
     #[serde(skip)]
     Instructions(Count),
@@ -109,6 +128,8 @@ impl fmt::Display for Work {
             }
             Self::AsyncStream(stream) => write!(f, "Async {}", Self::Stream(stream)),
             Self::Store(connections) => write!(f, "Store, {connections} connections"),
+            Self::SealedStream(stream) => write!(f, "Sealed {}", Self::Stream(stream)),
+            Self::SealedPingPong => write!(f, "Sealed ping-pong"),
             Self::PingPong => write!(f, "Ping-pong"),
             Self::AllReduce(bytes) => write!(f, "All-reduce {bytes} bytes"),
         }

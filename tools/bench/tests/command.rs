@@ -21,7 +21,7 @@ fn report(output: &Output) -> &str {
 #[test]
 fn every_kind_of_work_is_measured_and_judged() {
     let scratch = tempfile::tempdir().unwrap();
-    let rows = "write send read ping-pong small-writes all-reduce-1m async-write async-send async-read store store-clients-p99";
+    let rows = "write send read ping-pong small-writes sealed-write sealed-ping-pong all-reduce-1m async-write async-send async-read store store-clients-p99";
     let output =
         bench(scratch.path(), &format!("{rows} --rounds 1 --duration 20ms --json --out ."));
     let json: Value = serde_json::from_str(report(&output)).unwrap();

@@ -79,7 +79,9 @@ impl Peers {
                 vec![own("async", Side::Metaroce)]
             }
             (Transport::Tcp, Work::Store(_)) => vec![own("tokio", Side::TokioTcp)],
-            (Transport::Metaroce | Transport::Verbs, _) => vec![own("1 QP", Side::Metaroce)],
+            (Transport::Metaroce | Transport::Verbs | Transport::Clear, _) => {
+                vec![own("1 QP", Side::Metaroce)]
+            }
             (Transport::Udp, Work::PingPong) => vec![own("spinning", Side::Udp(Handover::Staged))],
             (Transport::Udp, _) => vec![
                 own("staged", Side::Udp(Handover::Staged)),
@@ -87,10 +89,11 @@ impl Peers {
                 own("spliced", Side::Udp(Handover::Spliced)),
             ],
             (Transport::Tcp, Work::Stream(Stream { link_mtu: Some(_), .. })) => ["cubic", "reno"]
-                .map(|name| own(name, Side::Tcp { spin: false, congestion: name.into() }))
+                .map(|name| own(name, Side::Tcp { spin: false, congestion: name.into(), tls: false }))
                 .into(),
-            (Transport::Tcp, _) => tcp_variants().take(1).collect(),
-            (Transport::TunedTcp, _) => tcp_variants().collect(),
+            (Transport::Tcp, _) => tcp_variants(false).take(1).collect(),
+            (Transport::TunedTcp, _) => tcp_variants(false).collect(),
+            (Transport::Tls, _) => tcp_variants(true).collect(),
             (Transport::Ucx, _) => {
                 self.find("ucx_perftest").flat_map(|path| ucx::variants(&path, work)).collect()
             }
@@ -114,12 +117,12 @@ impl Peers {
 }
 
 /// The host's own settings first. Its congestion control may pace, which only costs on loopback.
-fn tcp_variants() -> impl Iterator<Item = (String, Program)> {
+fn tcp_variants(tls: bool) -> impl Iterator<Item = (String, Program)> {
     let mut algorithms = vec![sysctl("net/ipv4/tcp_congestion_control"), "reno".to_owned()];
     algorithms.dedup();
-    algorithms.into_iter().flat_map(|congestion| {
+    algorithms.into_iter().flat_map(move |congestion| {
         [("blocking", false), ("spinning", true)].map(|(mode, spin)| {
-            let side = Side::Tcp { spin, congestion: congestion.clone() };
+            let side = Side::Tcp { spin, congestion: congestion.clone(), tls };
             (format!("{congestion}, {mode}"), Program::Own(side))
         })
     })

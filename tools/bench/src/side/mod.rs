@@ -7,6 +7,7 @@ mod partner;
 mod region;
 mod stock;
 mod tcp;
+mod tls;
 mod udp;
 mod verbs;
 
@@ -17,6 +18,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use metaroce_verbs::Keys;
 use serde::{Deserialize, Serialize};
 
 use self::partner::Partner;
@@ -27,6 +29,7 @@ use crate::work::{Stream, Work};
 
 /// The environment variable that makes this program one side of a run.
 pub(crate) const ORDER: &str = "METAROCE_BENCH_SIDE";
+const KEY_FILE: &str = "METAROCE_KEY_FILE";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Side {
@@ -35,6 +38,7 @@ pub(crate) enum Side {
         /// Whether it polls a non-blocking socket.
         spin: bool,
         congestion: String,
+        tls: bool,
     },
     /// tokio's TCP, with the host's settings.
     TokioTcp,
@@ -52,10 +56,17 @@ struct Order {
 
 /// Runs both sides.
 pub(crate) fn run(side: &Side, work: Work, duration: Duration, cores: Cores) -> Result<Sample> {
+    let (folder, sealed) =
+        (tempfile::tempdir()?, matches!(work, Work::SealedStream(_) | Work::SealedPingPong));
+    let key = folder.path().join("key");
+    if sealed {
+        Keys::create(&key)?;
+    }
     let spawn = |leads: bool, channel: UnixStream| {
         let order = serde_json::to_string(&Order { side: side.clone(), work, duration, leads })?;
         let mut command = Command::new(env::current_exe()?);
         command.env(ORDER, order).stdin(OwnedFd::from(channel));
+        command.env_remove(KEY_FILE).envs(sealed.then_some((KEY_FILE, &key)));
         Process::spawn(&mut command, &[cores.0[usize::from(leads)]])
     };
     let (one, other) = UnixStream::pair()?;
@@ -77,10 +88,18 @@ pub(crate) fn serve(order: &str) -> Result<()> {
         (Side::TokioTcp, Work::Store(connections)) => net::store(partner, true, connections),
         (Side::Metaroce, Work::PingPong) => verbs::ping_pong(partner),
         (Side::Metaroce, Work::AllReduce(bytes)) => all_reduce::run(partner, bytes),
-        (Side::Tcp { spin, congestion }, Work::Stream(stream)) => {
+        (Side::Metaroce, Work::SealedStream(stream)) => verbs::stream(partner, stream),
+        (Side::Metaroce, Work::SealedPingPong) => verbs::ping_pong(partner),
+        (Side::Tcp { spin, congestion, tls: true }, Work::Stream(stream)) => {
+            tls::connect(partner, spin, &congestion)?.stream(partner, stream)
+        }
+        (Side::Tcp { spin, congestion, tls: true }, Work::PingPong) => {
+            tls::connect(partner, spin, &congestion)?.ping_pong(partner)
+        }
+        (Side::Tcp { spin, congestion, .. }, Work::Stream(stream)) => {
             tcp::Tcp::connect(partner, spin, &congestion)?.stream(partner, stream)
         }
-        (Side::Tcp { spin, congestion }, Work::PingPong) => {
+        (Side::Tcp { spin, congestion, .. }, Work::PingPong) => {
             tcp::Tcp::connect(partner, spin, &congestion)?.ping_pong(partner)
         }
         (Side::Udp(handover), Work::Stream(stream)) => {

@@ -10,7 +10,7 @@ use super::{Partner, meter, region};
 use crate::sample::Sample;
 use crate::work::{SMALL, Stream};
 
-pub(super) struct Tcp(TcpStream);
+pub(super) struct Tcp<S = TcpStream>(pub(super) S);
 
 impl Tcp {
     pub(super) fn connect(partner: &mut Partner, spin: bool, congestion: &str) -> Result<Self> {
@@ -30,7 +30,9 @@ impl Tcp {
         stream.set_nonblocking(spin)?;
         Ok(Self(stream))
     }
+}
 
+impl<S: Read + Write> Tcp<S> {
     /// The side that leads receives, so that only delivered bytes count.
     pub(super) fn stream(mut self, partner: &mut Partner, stream: Stream) -> Result<Sample> {
         let mut region = region::new(stream.region, !partner.we_lead);
