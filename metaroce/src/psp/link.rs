@@ -153,7 +153,8 @@ impl Link {
     /// Notes that a train was sent, and says whether the path needs new keys.
     #[inline]
     pub(super) fn note_sent(&mut self, now: Time, expects: Expects) -> bool {
-        let Some(newest) = self.sessions.last() else { return true };
+        let proven = self.sessions.iter().rfind(|session| session.proven_at.is_some());
+        let Some(newest) = proven.or(self.sessions.last()) else { return true };
         let rtt = newest.proven_at.map_or(Duration::ZERO, |at| at - newest.made_at);
         let limit = match expects {
             Expects::Nothing => None,

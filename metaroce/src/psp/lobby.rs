@@ -49,9 +49,11 @@ impl Lobby {
 
     /// Whether `hello` may cost us a key agreement now.
     pub(super) fn admits(&mut self, now: Time, hello: &HelloId, direct: bool) -> bool {
-        let limit = if direct { &mut self.direct } else { &mut self.translated };
+        if direct {
+            return self.direct.allows(now, 0);
+        }
         self.by_hello.get(hello).is_none_or(|spis| spis.len() < PATHS_PER_HELLO)
-            && limit.allows(now, 0)
+            && self.translated.allows(now, 0)
     }
 
     pub(super) fn enter(

@@ -393,6 +393,32 @@ fn floods_of_hellos_draw_little_and_keep_no_peer_out() {
 }
 
 #[test]
+fn copies_of_a_hello_that_come_first_do_not_crowd_the_real_one_out() {
+    let mut net = Net::new(&keys("a"));
+    net.send(A, B, 0, 1);
+    let hello = net.capture[0].clone();
+    (1..10).for_each(|port| {
+        net.inject(Datagram { from: ([192, 0, 2, 1], port).into(), ..hello.clone() })
+    });
+    net.run(3 * MS);
+    assert_eq!(net.take(B), [1]);
+}
+
+#[test]
+fn a_change_of_keys_that_fails_half_way_is_begun_again() {
+    let mut net = Net::connected(&keys("a").changing_after(20));
+    net.filter = Box::new(|datagram| datagram.bytes.len() != super::packet::FRAMING);
+    (0..20).for_each(|number| net.send(A, B, 0, number));
+    net.run(10 * SECOND);
+    net.filter = Box::new(|_| true);
+    for number in 20..60 {
+        net.send(A, B, 0, number);
+        net.run(MS);
+    }
+    assert_eq!(net.take(B), Vec::from_iter(0..60));
+}
+
+#[test]
 fn what_waits_for_a_key_is_bounded() {
     let mut guard = guard(A, keys("a"));
     let way = Way { path: Path::new(0, addr(B, 0)), source: Source::Listener, tos: 0 };
