@@ -38,7 +38,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn read(checker: &mut Checker, framing: &[u32], rest: &[u8]) {
     let mut file: Vec<u8> = framing.iter().flat_map(|word| word.to_le_bytes()).collect();
     file.extend(rest);
-    let _ = capture::check(&file[..], 0..=u16::MAX, checker);
+    let _ = capture::Unsealer::from_log(rest);
+    let log = format!("00000000 {}", "00".repeat(16));
+    let mut unsealer = capture::Unsealer::from_log(log.as_bytes()).unwrap();
+    let _ = capture::check_sealed(&file[..], 0..=u16::MAX, &mut unsealer, checker);
 }
 
 /// Each packet follows a byte that holds its direction and its length, and gets a good mCRC.

@@ -55,6 +55,7 @@ fn converse(side: Side, steps: &[u8]) {
             0..4 => notices.extend(session.receive(now, bodies[usize::from(kind)].clone())),
             4 | 5 => notices.extend(session.receive(now, offered(offer(flag)))),
             6 => notices.extend(session.receive(now, Body::Reject(reason, Vec::new()))),
+            7 if flag => notices.extend(session.seems_refused(now)),
             7 => notices.extend(session.refused(now)),
             8 | 9 => session.accept(now, (!is_active).then(|| offer(flag))),
             10 => session.close(now, &[]),

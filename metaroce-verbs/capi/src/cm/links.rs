@@ -160,12 +160,11 @@ impl Links {
     /// Passes on what has come. A request that has no session yet is handed back.
     pub(super) fn deliver(&mut self, path: Path, arrival: Arrival) -> Option<(Key, Offer)> {
         match arrival {
-            Arrival::Refusal(key) => self.refused(key, path),
-            // It may say that nobody listens, but not end a connection.
+            Arrival::Refusal(key) => self.refused(key, path, Session::refused),
             Arrival::UnprovenRefusal => {
-                let requests = self.links.iter().filter(|(_, link)| link.session.is_requesting());
-                for key in requests.map(|(&key, _)| key).collect::<Vec<_>>() {
-                    self.refused(key, path);
+                let users = self.links.iter().filter(|(_, link)| link.paths.contains(&path));
+                for key in users.map(|(&key, _)| key).collect::<Vec<_>>() {
+                    self.refused(key, path, Session::seems_refused);
                 }
             }
             Arrival::Message(Message { from, body }) => match (from.other_end(), body) {
@@ -210,14 +209,14 @@ impl Links {
         }
     }
 
-    fn refused(&mut self, key: Key, path: Path) {
+    fn refused(&mut self, key: Key, path: Path, call: fn(&mut Session, Instant) -> Vec<Notice>) {
         let Some(link) = self.links.get_mut(&key) else { return };
         if link.paths.contains(&path) && !link.refused.contains(&path) {
             link.refused.push(path);
             // A refusal on only some planes may be a firewall's.
             if link.refused.len() == link.paths.len() {
                 link.refused.clear();
-                self.step(key, Session::refused);
+                self.step(key, call);
             }
         }
     }

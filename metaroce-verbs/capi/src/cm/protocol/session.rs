@@ -55,6 +55,8 @@ pub(crate) struct Session {
     interval: Duration,
     /// Whether silence alone never ends the connection.
     waits_for_ever: bool,
+    /// Whether the peer seems to have died since it was last heard, so that silence is not alone.
+    seems_dead: bool,
 }
 
 impl Session {
@@ -74,7 +76,14 @@ impl Session {
             State::Requesting(_) => (REQUEST_LIMIT, FIRST_INTERVAL),
             _ => (PATIENCE, FIRST_INTERVAL),
         };
-        Self { state, expiry: now + life, next_send: now, interval, waits_for_ever: false }
+        Self {
+            state,
+            expiry: now + life,
+            next_send: now,
+            interval,
+            waits_for_ever: false,
+            seems_dead: false,
+        }
     }
 
     fn enter(&mut self, now: Instant, state: State) {
@@ -156,7 +165,7 @@ impl Session {
             // A farewell is repeated for a limited time, whatever the peer says.
             (State::Rejecting(..) | Closing, _) => return Vec::new(),
             _ => {
-                self.expiry = now + PATIENCE;
+                (self.expiry, self.seems_dead) = (now + PATIENCE, false);
                 return Vec::new();
             }
         };
@@ -173,9 +182,16 @@ impl Session {
         self.end(now, Notice::Rejected(reason, Vec::new()))
     }
 
+    /// Like [`refused`](Self::refused), for news that anybody could forge. It can fail a request
+    /// that nobody has answered, but it takes silence too to end a connection.
+    pub(crate) fn seems_refused(&mut self, now: Instant) -> Vec<Notice> {
+        self.seems_dead = true;
+        if self.is_requesting() { self.refused(now) } else { Vec::new() }
+    }
+
     /// Gives up on a peer that has been silent for too long.
     pub(crate) fn expire(&mut self, now: Instant) -> Vec<Notice> {
-        if self.waits_for_ever && self.is_established() {
+        if self.waits_for_ever && self.is_established() && !self.seems_dead {
             self.expiry = now + PATIENCE;
         }
         if now < self.expiry { Vec::new() } else { self.end(now, Notice::Unreachable) }

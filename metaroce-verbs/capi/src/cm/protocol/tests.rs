@@ -136,3 +136,17 @@ fn messages_survive_encoding_and_damage_never_panics() {
         }
     }
 }
+
+#[test]
+fn an_unproven_refusal_ends_a_connection_only_if_silence_follows() {
+    for peer_speaks in [true, false] {
+        let Wire { mut now, ends: [mut end, _], .. } = Wire::established(1, 0.0);
+        end.wait_for_ever();
+        assert_eq!(end.seems_refused(now), []);
+        if peer_speaks {
+            end.receive(now, Body::Ready);
+        }
+        now += 2 * PATIENCE;
+        assert_eq!(end.expire(now) == [Notice::Disconnected], !peer_speaks);
+    }
+}
