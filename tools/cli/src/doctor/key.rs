@@ -1,6 +1,8 @@
 //! Whether devices that start with this environment are protected.
 
 use metaroce_verbs::Keys;
+use metaroce_verbs::monitor::{self, Target};
+use serde_json::Value;
 
 use super::finding::Finding;
 
@@ -20,4 +22,20 @@ pub(super) fn examine() -> Finding {
         }
         Err(error) => Finding::from_error(CHECK, error, "check the path and the file's owner"),
     }
+}
+
+/// What the devices of this user's running programs say, if the environment names a key.
+pub(super) fn running_devices() -> Option<Finding> {
+    std::env::var_os("METAROCE_KEY_FILE").filter(|path| !path.is_empty())?;
+    let read = |target: &Target| serde_json::from_str::<Value>(&target.snapshot().ok()?).ok();
+    let devices: Vec<_> = monitor::targets().ok()?.iter().filter_map(read).collect();
+    let protected = devices.iter().filter(|device| device["protected"] == true).count();
+    let counters = devices.iter().filter_map(|device| device["counters"].as_object()).flatten();
+    let refusals = counters.filter(|(name, _)| name.starts_with("psp_refused"));
+    let refused = refusals.filter_map(|(_, count)| count.as_u64()).fold(0, u64::saturating_add);
+    let found = format!(
+        "{protected} of {} running devices are protected, and have refused {refused} datagrams",
+        devices.len()
+    );
+    Some(Finding::ok("protection", found))
 }

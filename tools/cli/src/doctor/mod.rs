@@ -48,6 +48,7 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let profiles = args.profiles.as_ref().filter(|path| !path.is_empty());
     findings.extend(profiles.map(|path| host::profiles(path.as_ref())));
     findings.push(key::examine());
+    findings.extend(key::running_devices());
     let library = std::env::var_os("METAROCE_LIBRARY");
     findings.push(host::verbs_library(library.as_deref().map(Path::new)));
     let list = args.planes.as_deref().filter(|list| !list.is_empty());

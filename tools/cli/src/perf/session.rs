@@ -182,6 +182,7 @@ impl Session {
 /// A device's engine and socket counters, less what they were at `start`.
 pub(super) fn counts_since(context: &Context, start: &Counts) -> Counts {
     let counts = context.stats().counters.iter().chain(context.socket_counters().iter());
+    let counts = counts.chain(context.psp_counters().iter());
     let since = |name, count: u64| count.saturating_sub(start.get(name).copied().unwrap_or(0));
     counts.map(|(name, count)| (name.to_owned(), since(name, count))).collect()
 }

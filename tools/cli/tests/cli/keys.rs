@@ -54,7 +54,7 @@ fn a_new_key_protects_a_device_and_is_never_replaced() {
         let mut findings = report["findings"].as_array().unwrap().iter();
         findings.find(|finding| finding["check"] == check).unwrap()["status"].clone()
     };
-    assert_eq!([status("key"), status("transfer")], ["warning", "ok"]);
+    assert_eq!(["key", "protection", "transfer"].map(status), ["warning", "ok", "ok"]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("warning: METAROCE_KEYLOG"));
     let lines = fs::read_to_string(&log).unwrap();
     assert!(
