@@ -4,9 +4,9 @@ use metaroce_verbs::{Context, Cq, Grh, Mtu, QKey, QpInitAttr, SendWr, UdQp, UdTa
 
 use crate::support::{device, eventually, pattern, room, says, success};
 
-const QKEY: QKey = QKey(0x1234);
+pub(crate) const QKEY: QKey = QKey(0x1234);
 
-fn ud_qp(context: &Context) -> (UdQp, Cq) {
+pub(crate) fn ud_qp(context: &Context) -> (UdQp, Cq) {
     let cq = context.create_cq(16).unwrap();
     let qp = context.alloc_pd().create_ud_qp(&QpInitAttr::new(&cq, &cq), Mtu::Mtu4096).unwrap();
     qp.start(QKEY).unwrap();

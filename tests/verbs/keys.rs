@@ -11,8 +11,8 @@ use metaroce::wire;
 use metaroce_verbs::echo::EchoRequest;
 use metaroce_verbs::stats::PspCounters;
 use metaroce_verbs::{
-    Access, ConnectError, Context, DeviceConfig, Endpoint, Error, Keys, Mismatch, Mtu, Profile, Qp,
-    SendWr, Wiring, connect,
+    Access, ConnectError, Context, DeviceConfig, Endpoint, Error, Grh, Keys, Mismatch, Mtu,
+    Profile, Qp, SendWr, UdTarget, Wiring, connect,
 };
 use tempfile::NamedTempFile;
 
@@ -295,4 +295,19 @@ fn devices_that_are_connected_by_hand_both_learn_of_a_mismatch() {
         eventually("both knew why", || learnt() == verdicts.map(Some));
         assert!(devices.iter().all(|device| device.psp_counters().psp_handshakes == 0));
     }
+}
+
+#[test]
+fn a_first_datagram_arrives_although_its_device_closes_at_once() {
+    let [sender, receiver] = [(); 2].map(|()| {
+        let device = Context::open(keyed(1, keys("a"))).unwrap();
+        let (qp, cq) = crate::datagrams::ud_qp(&device);
+        (device, qp, cq)
+    });
+    receiver.1.post_recv(room(0, Grh::LEN + SECRET.len())).unwrap();
+    let ah = sender.0.create_ah(address(&receiver.0).ip()).unwrap();
+    let to = UdTarget { ah, qp_num: receiver.1.qp_num(), qkey: crate::datagrams::QKEY };
+    sender.1.post_send(SendWr::send(1, SECRET.to_vec()), to).unwrap();
+    drop(sender);
+    assert_eq!(&success(&receiver.2).data().unwrap()[Grh::LEN..], SECRET);
 }

@@ -95,7 +95,7 @@ impl Link {
             if mismatch == Mismatch::TheyHaveNone {
                 // Its request is read first, since closing on unread bytes would lose the rejection.
                 self.receive(Some).await?;
-                self.reject(&format!("it {}", Mismatch::WeHaveNone));
+                self.reject(&format!("it {}", mismatch.as_seen_by_peer()));
             }
             mismatch.report(self.peer.ip());
         }

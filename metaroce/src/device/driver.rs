@@ -50,6 +50,10 @@ pub(super) trait Network: Debug {
     fn deadline(&self) -> Option<Time> {
         None
     }
+    /// Whether it has packets that must leave before the device closes.
+    fn is_lingering(&self) -> bool {
+        false
+    }
 }
 
 /// How the standby thread sleeps, with the device unlocked.
@@ -281,7 +285,11 @@ impl<N: Network> Driver<N> {
                 errands.drain(..).for_each(Waker::wake);
                 continue;
             }
-            if core.closing && !core.engine.is_lingering() && !core.engine.wants_transmit() {
+            if core.closing
+                && !core.network.is_lingering()
+                && !core.engine.is_lingering()
+                && !core.engine.wants_transmit()
+            {
                 return self.unlock(core, false);
             }
             if moved || core.engine.wants_transmit() {

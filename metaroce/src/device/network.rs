@@ -191,6 +191,10 @@ impl Network for UdpNetwork {
         self.stage.spent > 0
     }
 
+    fn is_lingering(&self) -> bool {
+        self.sealed.as_ref().is_some_and(|sealed| sealed.is_lingering())
+    }
+
     fn deadline(&self) -> Option<Time> {
         self.sealed.as_ref()?.guard.next_deadline()
     }

@@ -21,15 +21,27 @@ pub(super) struct Sealed {
     pub guard: Guard,
     /// Room for the longest train of the engine's, once it is sealed.
     bytes: Box<[u8]>,
+    /// Whether a datagram may be among what waits for a key. Its send has completed already.
+    owes_datagram: bool,
 }
 
 impl Sealed {
     pub(super) fn new(guard: Guard) -> Self {
-        Self { guard, bytes: vec![0; MAX_TRAIN_BYTES + Train::MAX_SEGMENTS * OVERHEAD].into() }
+        Self {
+            guard,
+            bytes: vec![0; MAX_TRAIN_BYTES + Train::MAX_SEGMENTS * OVERHEAD].into(),
+            owes_datagram: false,
+        }
+    }
+
+    /// Whether closing now could lose a datagram.
+    pub(super) fn is_lingering(&self) -> bool {
+        self.owes_datagram && self.guard.is_holding()
     }
 
     /// Opens the packets of `batch`, and gives the engine those that are proven.
     pub(super) fn receive(&mut self, engine: &mut Engine, batch: &mut Batch, now: Time) {
+        self.guard.handle_timeout(now);
         let mut doorway = Doorway { engine, guard: &mut self.guard, now, admitted: None };
         // Acks first: one that trails a reply must complete the request before the reply completes.
         let mut others = SmallVec::<[_; BATCH_PACKETS]>::new();
@@ -48,7 +60,6 @@ impl Sealed {
             }
         }
         others.iter().for_each(|(path, seen, packet)| doorway.deliver(*path, seen, packet));
-        doorway.guard.handle_timeout(now);
     }
 
     /// Seals and sends the engine's packets, about `budget` bytes at most, and the guard's own.
@@ -63,9 +74,17 @@ impl Sealed {
         self.flush(sockets);
         let mut spent = 0;
         while spent < budget && engine.wants_transmit() {
-            let (Self { guard, bytes }, now) = (&mut *self, clock());
+            let (Self { guard, bytes, owes_datagram }, now) = (&mut *self, clock());
             let train = Draft::default();
-            let mut outlet = SealedOutlet { guard, sockets, bytes, now, train, spent: &mut spent };
+            let mut outlet = SealedOutlet {
+                guard,
+                sockets,
+                bytes,
+                now,
+                train,
+                owes_datagram,
+                spent: &mut spent,
+            };
             if !engine.poll_transmit(now, &mut outlet) {
                 break;
             }
@@ -80,6 +99,7 @@ impl Sealed {
         while let Some(transmit) = self.guard.poll_transmit() {
             send_transmit(sockets, &transmit);
         }
+        self.owes_datagram &= self.guard.is_holding();
     }
 }
 
@@ -120,7 +140,8 @@ impl Doorway<'_> {
             Err(error) => return self.engine.count_undecodable(error),
         };
         let claim = Some((path, [packet.header.dst_qp, packet.header.src_qp]));
-        if self.admitted != claim && !self.engine.admits(&packet.header, path.peer()) {
+        if self.admitted != claim && !self.engine.admits(&packet.header, path.plane(), path.peer())
+        {
             return self.guard.note_misdirected();
         }
         self.admitted = claim;
@@ -142,6 +163,7 @@ struct Draft {
     /// The length of its first packet.
     segment: usize,
     expects: Option<Expects>,
+    has_datagram: bool,
 }
 
 struct SealedOutlet<'a> {
@@ -150,6 +172,7 @@ struct SealedOutlet<'a> {
     bytes: &'a mut [u8],
     now: Time,
     train: Draft,
+    owes_datagram: &'a mut bool,
     spent: &'a mut usize,
 }
 
@@ -164,11 +187,14 @@ impl Outlet for SealedOutlet<'_> {
             train.segment = if train.len == 0 { len } else { train.segment };
             train.len += len;
             train.expects = train.expects.max(Some(expectation(header)));
+            train.has_datagram |= matches!(header.body, Body::Datagram(_));
         }
     }
 
     fn send(&mut self, route: &Route) {
-        let Draft { len, segment, expects: Some(expects) } = std::mem::take(&mut self.train) else {
+        let Draft { len, segment, expects: Some(expects), has_datagram } =
+            std::mem::take(&mut self.train)
+        else {
             return;
         };
         *self.spent += len.max(SEND_COST);
@@ -176,6 +202,8 @@ impl Outlet for SealedOutlet<'_> {
         let way = Way { path, source: Source::Entropy(route.entropy), tos: route.tos };
         if self.guard.seal(self.now, way, expects, segment, &mut self.bytes[..len]) {
             send(self.sockets, way, segment, &self.bytes[..len]);
+        } else {
+            *self.owes_datagram |= has_datagram;
         }
     }
 

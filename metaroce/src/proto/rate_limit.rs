@@ -23,4 +23,10 @@ impl RateLimit {
         }
         allowed
     }
+
+    /// Takes back the cost of one small answer that turned out to be wanted.
+    pub(crate) fn refund(&mut self) {
+        self.paid_at =
+            Time::from_nanos(self.paid_at.as_nanos().saturating_sub(COST.as_nanos() as u64));
+    }
 }

@@ -32,6 +32,7 @@ crate::udp::counters! {
 impl PspCounters {
     pub(super) fn count(&mut self, rejection: Rejection) {
         match rejection {
+            Rejection::UnknownSpi => self.psp_refused_unknown_spi += 1,
             Rejection::Forged => self.psp_refused_forged += 1,
             Rejection::Replayed => self.psp_refused_replayed += 1,
         }

@@ -10,6 +10,7 @@ use super::link::{Keyed, Link, Output};
 use super::lobby::Lobby;
 use super::packet::{Header, Spi};
 use super::path::way_back;
+use super::session::Rejection;
 use super::{Expects, Keys, Mismatch, Mismatches, Path, PspCounters, Purpose};
 use super::{Source, Transmit, Way};
 use crate::proto::Time;
@@ -90,7 +91,10 @@ impl Guard {
         } else {
             let (train, room) = (train.to_vec(), MAX_HELD - self.held_bytes);
             let train = Transmit { way, segment, bytes: train };
-            self.change(way.path, |link, out| link.hold(now, train, room, out));
+            let packets = train.packets();
+            if self.change(way.path, |link, out| link.hold(now, train, room, out)).is_none() {
+                self.out.counters.psp_dropped_without_key += packets;
+            }
         }
         if needs_keys || !sealed {
             self.dial(now, way.path);
@@ -100,27 +104,34 @@ impl Guard {
 
     /// Makes keys for `path` unless it has some, so that its first packets need not wait.
     pub fn prepare(&mut self, now: Time, path: Path) {
-        if !self.links.contains_key(&path) {
+        if self.links.get(&path).is_none_or(Link::is_hearsay) {
             self.dial(now, path);
         }
     }
 
     #[cold]
     fn dial(&mut self, now: Time, path: Path) {
-        if self.links.get(&path).is_some_and(Link::is_dialing) {
+        if self.links.get(&path).is_some_and(Link::is_dialing) || !self.has_room_for(path) {
             return;
         }
-        let Some(ours) = self.introduction(path) else { return };
-        if let Some(initiator) = Initiator::new(&self.keys, self.purpose, ours) {
-            self.change(path, |link, out| link.dial(now, initiator, ours.addr().port(), out));
+        let (Some(ours), Some(spi)) = (self.address_on(path), self.free_spi()) else { return };
+        let introduction = Introduction::new(spi, ours, path.peer());
+        if let Some(initiator) = Initiator::new(&self.keys, self.purpose, introduction) {
+            self.change(path, |link, out| link.dial(now, initiator, ours.port(), out));
         }
     }
 
-    /// What to say of ourselves on `path`, with an SPI that is not in use.
-    fn introduction(&self, path: Path) -> Option<Introduction> {
+    fn address_on(&self, path: Path) -> Option<SocketAddr> {
+        self.addresses.get(usize::from(path.plane())).copied()
+    }
+
+    fn free_spi(&self) -> Option<Spi> {
         let is_free = |spi: &Spi| !self.by_spi.contains_key(spi) && !self.lobby.has(*spi);
-        let spi = std::iter::from_fn(Spi::random).find(is_free)?;
-        Some(Introduction::new(spi, *self.addresses.get(usize::from(path.plane()))?))
+        std::iter::from_fn(Spi::random).find(is_free)
+    }
+
+    fn has_room_for(&self, path: Path) -> bool {
+        self.links.len() < MAX_PATHS || self.links.contains_key(&path)
     }
 
     /// Makes any change to a link but the sealing or opening of packets. Nothing if that would be
@@ -131,7 +142,7 @@ impl Guard {
         path: Path,
         call: impl FnOnce(&mut Link, &mut Output) -> R,
     ) -> Option<R> {
-        let room = self.links.len() < MAX_PATHS;
+        let room = self.has_room_for(path);
         let mut link = self.links.remove(&path).or_else(|| room.then(|| Link::new(path)))?;
         for spi in link.spis() {
             self.by_spi.remove(&spi);
@@ -171,14 +182,18 @@ impl Guard {
             None => return self.open_first(now, from, &header, datagram),
         };
         match opened {
-            Some(Ok(contents)) if contents.is_empty() || awaited => {
-                self.on_proof(now, path, spi, from);
-                return self.deliver(path, contents);
+            Ok(contents) => {
+                if contents.is_empty() || awaited {
+                    self.on_proof(now, path, spi, from);
+                }
+                self.deliver(path, contents)
             }
-            Some(Ok(contents)) => return self.deliver(path, contents),
-            Some(Err(rejection)) => self.out.counters.count(rejection),
-            None => self.out.counters.psp_refused_unknown_spi += 1,
+            Err(rejection) => self.reject(rejection),
         }
+    }
+
+    fn reject(&mut self, why: Rejection) -> Opened<'static> {
+        self.out.counters.count(why);
         Opened::Nothing
     }
 
@@ -191,18 +206,9 @@ impl Guard {
         header: &Header,
         datagram: &'a mut [u8],
     ) -> Opened<'a> {
-        let Some((path, place @ Some(_))) = self.lobby.session(header.spi()) else {
-            self.out.counters.psp_refused_unknown_spi += 1;
-            return Opened::Nothing;
-        };
-        let mut contents = None;
-        let proven = place.take_if(|session| {
-            contents = session.open(now, header, datagram).ok();
-            contents.is_some()
-        });
-        let Some((session, contents)) = proven.zip(contents) else {
-            self.out.counters.psp_refused_forged += 1;
-            return Opened::Nothing;
+        let (path, session, contents) = match self.lobby.prove(now, header, datagram) {
+            Ok(proven) => proven,
+            Err(rejection) => return self.reject(rejection),
         };
         if self.change(path, |link, out| link.adopt(now, session, out)) != Some(true) {
             self.out.counters.psp_refused_handshakes += 1;
@@ -272,13 +278,13 @@ impl Guard {
             return Some(());
         }
         let responder = Responder::new(&self.keys, self.purpose, hello, secret)?;
-        let direct = responder.theirs.addr() == path.peer();
+        let direct = responder.theirs.is_direct(path.peer(), self.address_on(path)?);
         if self.is_reflected(hello, responder.theirs.spi(), path)
             || !self.lobby.admits(now, &id, direct)
         {
             return None;
         }
-        let (session, response) = responder.respond(self.introduction(path)?)?;
+        let (session, response) = responder.respond(self.free_spi()?, direct)?;
         self.out.transmits.push_back(Transmit::single(path, source, response.clone()));
         self.lobby.enter(now, id, path, Keyed::responder(now, session, direct), response);
         Some(())
@@ -294,6 +300,11 @@ impl Guard {
         })
     }
 
+    /// Whether any train waits for a key.
+    pub fn is_holding(&self) -> bool {
+        self.held_bytes > 0
+    }
+
     /// The next datagrams to send: of a handshake, or a train that has waited for one.
     #[inline]
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
@@ -307,7 +318,8 @@ impl Guard {
         self.timers.first().map(|&(at, _)| at).into_iter().chain(self.lobby.deadline()).min()
     }
 
-    /// Repeats handshake messages, and forgets old keys.
+    /// Repeats handshake messages, and forgets old keys. Call it before opening anything after a
+    /// pause, so that no packet opens under a key that has expired.
     #[inline]
     pub fn handle_timeout(&mut self, now: Time) {
         self.lobby.expire(now);

@@ -3,13 +3,14 @@
 //! Each wraps a message of Noise in an HMAC under the shared key, as WireGuard does. That tells
 //! which of two keys is meant, and turns a stranger away before any costly arithmetic.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
 use ring::hmac;
 use snow::HandshakeState;
 use zerocopy::big_endian::{U16, U32};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::fork::Generation;
 use super::keys::{MAX_KEYS, Secret};
 use super::noise::{self, PSK_PLACE, PUBLIC_KEY_LEN};
 use super::packet::{ICV_LEN, Spi, TrafficKey};
@@ -29,8 +30,9 @@ const HAS_NO_KEY: u16 = 2;
 const HAS_A_KEY: u16 = 3;
 
 type Mac = [u8; 32];
-/// An ephemeral key, and an [`Introduction`] with its tag.
-type NoiseMessage = [u8; PUBLIC_KEY_LEN + size_of::<Introduction>() + ICV_LEN];
+/// Noise's messages: an ephemeral key, and a payload with its tag. The second's is an SPI.
+type FirstMessage = [u8; PUBLIC_KEY_LEN + size_of::<Introduction>() + ICV_LEN];
+type SecondMessage = [u8; PUBLIC_KEY_LEN + size_of::<U32>() + ICV_LEN];
 
 /// What a session is for. A handshake for one purpose is worth nothing for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +69,8 @@ pub(super) struct Prefix {
     magic: [u8; 4],
     version: u8,
     kind: u8,
-    /// In a hello, the port to answer to, or zero for its source. In a refusal, the reason.
+    /// In a hello, the port to answer to, or zero for its source. In a response, whether the
+    /// handshake is direct. In a refusal, the reason.
     detail: U16,
 }
 
@@ -86,7 +89,7 @@ impl Prefix {
 #[repr(C)]
 pub(super) struct Hello {
     prefix: Prefix,
-    noise: NoiseMessage,
+    noise: FirstMessage,
     /// One under each key of the sender. With one key, the second is zero.
     macs: [Mac; MAX_KEYS],
 }
@@ -97,7 +100,7 @@ pub(super) struct Response {
     prefix: Prefix,
     /// The SPI in the hello that it answers.
     to: U32,
-    noise: NoiseMessage,
+    noise: SecondMessage,
     mac: Mac,
 }
 
@@ -144,32 +147,44 @@ impl Message {
     }
 }
 
-/// What each side says of itself.
+/// What the initiator says.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Introduction {
     /// The name of the key that it will receive under.
     spi: U32,
-    /// The address that it listens on, which is not the one that others see if NAT is between.
-    ip: [u8; 16],
-    port: U16,
+    /// Where it listens, and whom it means.
+    ends: [Address; 2],
+}
+
+/// An IPv6 or IPv4-mapped address, and a port.
+type Address = [u8; 18];
+
+fn address(addr: SocketAddr) -> Address {
+    let ip = match addr.ip() {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+        IpAddr::V6(ip) => ip,
+    };
+    let mut bytes = Address::default();
+    bytes[..16].copy_from_slice(&ip.octets());
+    bytes[16..].copy_from_slice(&addr.port().to_be_bytes());
+    bytes
 }
 
 impl Introduction {
-    pub(super) fn new(spi: Spi, addr: SocketAddr) -> Self {
-        let ip = match addr.ip() {
-            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
-            IpAddr::V6(ip) => ip,
-        };
-        Self { spi: spi.0.into(), ip: ip.octets(), port: addr.port().into() }
+    pub(super) fn new(spi: Spi, from: SocketAddr, to: SocketAddr) -> Self {
+        Self { spi: spi.0.into(), ends: [from, to].map(address) }
     }
 
     pub(super) fn spi(&self) -> Spi {
         Spi(self.spi.get())
     }
 
-    pub(super) fn addr(&self) -> SocketAddr {
-        SocketAddr::new(Ipv6Addr::from(self.ip).to_canonical(), self.port.get())
+    /// Whether the handshake is *direct*: the responder, at `to`, sees both addresses as the
+    /// initiator does. NAT prevents that, and so does anybody who leads a hello to another device
+    /// or passes it off as another's.
+    pub(super) fn is_direct(&self, from: SocketAddr, to: SocketAddr) -> bool {
+        self.ends == [from, to].map(address)
     }
 }
 
@@ -197,8 +212,13 @@ impl Response {
         Spi(self.to.get())
     }
 
+    /// The responder's verdict of [`Introduction::is_direct`].
+    pub(super) fn is_direct(&self) -> bool {
+        self.prefix.detail.get() != 0
+    }
+
     /// What its MAC covers. That includes the hello, so it answers no other.
-    fn signed(&self, purpose: Purpose, hello: &NoiseMessage) -> Vec<u8> {
+    fn signed(&self, purpose: Purpose, hello: &FirstMessage) -> Vec<u8> {
         purpose.signed(&[self.prefix.as_bytes(), self.to.as_bytes(), &self.noise, hello])
     }
 }
@@ -216,11 +236,12 @@ impl Refusal {
 
     /// The mismatch, as the one who is refused sees it.
     pub(super) fn reason(&self) -> Mismatch {
-        match self.prefix.detail.get() {
-            HAS_NO_KEY => Mismatch::TheyHaveNone,
-            HAS_A_KEY => Mismatch::WeHaveNone,
+        let found = match self.prefix.detail.get() {
+            HAS_A_KEY => Mismatch::TheyHaveNone,
+            HAS_NO_KEY => Mismatch::WeHaveNone,
             _ => Mismatch::OtherKey,
-        }
+        };
+        found.as_seen_by_peer()
     }
 }
 
@@ -229,15 +250,15 @@ impl Refusal {
 pub(super) struct Initiator {
     half: Half,
     spi: Spi,
-    hello: NoiseMessage,
+    hello: FirstMessage,
 }
 
 impl Initiator {
     /// It fails only if the system has no random numbers.
     pub(super) fn new(keys: &Keys, purpose: Purpose, ours: Introduction) -> Option<Self> {
         let noise = noise::builder(purpose.label()).ok()?.build_initiator().ok()?;
-        let mut half = Half::new(noise, keys, purpose);
-        Some(Self { hello: half.write(ours)?, spi: ours.spi(), half })
+        let mut half = Half::new(noise, keys, purpose)?;
+        Some(Self { hello: half.write(ours.as_bytes())?, spi: ours.spi(), half })
     }
 
     pub(super) fn spi(&self) -> Spi {
@@ -259,14 +280,13 @@ impl Initiator {
         hello.as_bytes().into()
     }
 
-    /// The session that `response` completes, and the address that the responder claims. One from
-    /// anybody who lacks the key changes nothing.
-    pub(super) fn finish(&mut self, response: &Response) -> Option<(Session, SocketAddr)> {
+    /// The session that `response` completes. One from anybody who lacks the key changes nothing.
+    pub(super) fn finish(&mut self, response: &Response) -> Option<Session> {
         let (signed, half) = (response.signed(self.half.purpose, &self.hello), &mut self.half);
         let secret = half.keys.secrets().iter().find(|it| verify(it, &signed, &response.mac))?;
         half.noise.set_psk(PSK_PLACE, &secret.psk).ok()?;
-        let theirs = half.read(&response.noise)?;
-        Some((half.split(self.spi, theirs.spi())?, theirs.addr()))
+        let theirs: U32 = half.read(&response.noise)?;
+        half.split(self.spi, Spi(theirs.get()))
     }
 }
 
@@ -288,17 +308,18 @@ impl<'a> Responder<'a> {
     ) -> Option<Self> {
         let mut noise = noise::builder(purpose.label()).ok()?.build_responder().ok()?;
         noise.set_psk(PSK_PLACE, &secret.psk).ok()?;
-        let mut half = Half::new(noise, keys, purpose);
+        let mut half = Half::new(noise, keys, purpose)?;
         Some(Self { theirs: half.read(&hello.noise)?, half, hello, secret })
     }
 
     /// The session and the response. The hello may be a recording, so the session proves nothing
     /// until a packet opens under it.
-    pub(super) fn respond(mut self, ours: Introduction) -> Option<(Session, Vec<u8>)> {
-        let (prefix, noise) = (Prefix::new(RESPONSE, 0), self.half.write(ours)?);
+    pub(super) fn respond(mut self, ours: Spi, direct: bool) -> Option<(Session, Vec<u8>)> {
+        let (prefix, noise) =
+            (Prefix::new(RESPONSE, direct.into()), self.half.write(&ours.0.to_be_bytes())?);
         let mut response = Response { prefix, to: self.theirs.spi, noise, mac: Mac::default() };
         response.mac = sign(self.secret, &response.signed(self.half.purpose, &self.hello.noise));
-        Some((self.half.split(ours.spi(), self.theirs.spi())?, response.as_bytes().into()))
+        Some((self.half.split(ours, self.theirs.spi())?, response.as_bytes().into()))
     }
 }
 
@@ -309,24 +330,24 @@ struct Half {
     keys: Keys,
     purpose: Purpose,
     /// The process that began it. A forked child could finish it with the same keys.
-    process: u32,
+    process: Generation,
 }
 
 impl Half {
-    fn new(noise: HandshakeState, keys: &Keys, purpose: Purpose) -> Self {
-        Self { noise, keys: keys.clone(), purpose, process: std::process::id() }
+    fn new(noise: HandshakeState, keys: &Keys, purpose: Purpose) -> Option<Self> {
+        Some(Self { noise, keys: keys.clone(), purpose, process: Generation::current()? })
     }
 
-    fn write(&mut self, ours: Introduction) -> Option<NoiseMessage> {
-        let mut message = NoiseMessage::new_zeroed();
-        self.noise.write_message(ours.as_bytes(), &mut message).ok()?;
+    fn write<const LEN: usize>(&mut self, payload: &[u8]) -> Option<[u8; LEN]> {
+        let mut message = [0; LEN];
+        self.noise.write_message(payload, &mut message).ok()?;
         Some(message)
     }
 
-    fn read(&mut self, message: &NoiseMessage) -> Option<Introduction> {
-        let mut theirs = Introduction::new_zeroed();
-        self.noise.read_message(message, theirs.as_mut_bytes()).ok()?;
-        Some(theirs)
+    fn read<T: FromBytes + IntoBytes>(&mut self, message: &[u8]) -> Option<T> {
+        let mut payload = T::new_zeroed();
+        self.noise.read_message(message, payload.as_mut_bytes()).ok()?;
+        Some(payload)
     }
 
     /// Takes Noise's two transport keys for PSP, cut to the length of AES-128.
@@ -347,7 +368,7 @@ impl Half {
     }
 }
 
-fn id_of(message: &NoiseMessage) -> HelloId {
+fn id_of(message: &FirstMessage) -> HelloId {
     std::array::from_fn(|at| message[at])
 }
 

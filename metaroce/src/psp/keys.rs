@@ -1,6 +1,6 @@
 //! The key file that all hosts share, and the log of traffic keys.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -10,6 +10,7 @@ use std::{env, fmt};
 use ring::aead::{AES_256_GCM, LessSafeKey};
 use ring::{hkdf, hmac};
 
+use super::notice::tell_user;
 use super::packet::{Spi, TrafficKey};
 
 /// How many keys a file may hold: the old and the new.
@@ -145,6 +146,12 @@ impl Keys {
     /// log to `METAROCE_KEYLOG`, if that is.
     #[doc(hidden)] // For set-up, which may need them before there is a device.
     pub fn or_from_env(given: Option<&Self>) -> Result<Option<Self>, KeyError> {
+        static WARNING: Once = Once::new();
+        if given.is_none() && env::var_os("METAROCE_KEY_FILE").is_some_and(|it| it.is_empty()) {
+            WARNING.call_once(|| {
+                tell_user("warning: METAROCE_KEY_FILE is empty, so nothing is protected")
+            });
+        }
         let setting = |name| env::var_os(name).filter(|value| !value.is_empty());
         let keys = match given {
             Some(keys) => Some(keys.clone()),
@@ -161,15 +168,20 @@ impl Keys {
     pub fn logging_to(self, path: impl AsRef<Path>) -> Result<Self, KeyError> {
         static WARNING: Once = Once::new();
         let (path, mut options) = (path.as_ref(), OpenOptions::new());
-        options.append(true).create(true).mode(OWNER_ONLY).custom_flags(libc::O_NONBLOCK);
+        options.append(true).create(true).mode(OWNER_ONLY);
+        let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path);
+        let private = |file: File| {
+            // It may have been there already.
+            if file.metadata()?.is_file() {
+                file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+            }
+            Ok(file)
+        };
         let file =
-            options.open(path).map_err(|error| KeyError::Write { path: path.into(), error })?;
-        // Not through `tracing`, which a program need not listen to.
+            file.and_then(private).map_err(|error| KeyError::Write { path: path.into(), error })?;
         WARNING.call_once(|| {
             let danger = "whoever reads it can read and forge this program's packets";
-            let line =
-                format!("metaroce: warning: METAROCE_KEYLOG writes keys to {path:?}; {danger}\n");
-            let _ = io::stderr().write_all(line.as_bytes());
+            tell_user(&format!("warning: METAROCE_KEYLOG writes keys to {path:?}; {danger}"));
         });
         Ok(Self { log: Some(Arc::new(file)), ..self })
     }

@@ -25,6 +25,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
 /// How long one handshake is tried. The next packet to send starts another.
 const DIAL_TIME: Duration = Duration::from_secs(4);
+/// The least time for its second half. A responder that has restarted never finishes that.
+const PROOF_TIME: Duration = Duration::from_millis(500);
 
 /// A peer that has restarted has lost our keys, and cannot tell us: our packets do not say where
 /// we listen. So silence for four round trips, within these bounds, starts a handshake.
@@ -59,7 +61,7 @@ pub(super) struct Keyed {
     session: Session,
     made_at: Time,
     initiator: bool,
-    /// Whether the address that the peer claimed is the one that we see.
+    /// Whether its handshake was [direct](super::handshake::Introduction::is_direct).
     direct: bool,
     /// When the first packet opened under it.
     proven_at: Option<Time>,
@@ -68,6 +70,10 @@ pub(super) struct Keyed {
 impl Keyed {
     pub(super) fn responder(now: Time, session: Session, direct: bool) -> Self {
         Self { session, made_at: now, initiator: false, direct, proven_at: None }
+    }
+
+    pub(super) fn is_direct(&self) -> bool {
+        self.direct
     }
 
     pub(super) fn spi(&self) -> Spi {
@@ -110,6 +116,7 @@ struct Dial {
     /// The port that we listen on.
     port: u16,
     attempts: u32,
+    began_at: Time,
     retry_at: Time,
     ends_at: Time,
 }
@@ -143,11 +150,14 @@ impl Link {
     /// Seals `train` under the newest session that the peer is known to have, or else the newest.
     #[inline]
     pub(super) fn seal(&mut self, now: Time, segment: usize, train: &mut [u8]) -> bool {
-        [true, false].into_iter().any(|proven| {
-            let newest_first = self.sessions.iter_mut().rev();
-            let mut sessions = newest_first.filter(|it| it.proven_at.is_some() == proven);
-            sessions.any(|session| session.seal(now, segment, train))
-        })
+        for proven in [true, false] {
+            for session in self.sessions.iter_mut().rev() {
+                if session.proven_at.is_some() == proven && session.seal(now, segment, train) {
+                    return true;
+                }
+            }
+        }
+        false
     }
 
     /// Notes that a train was sent, and says whether the path needs new keys.
@@ -171,12 +181,11 @@ impl Link {
         now: Time,
         header: &Header,
         packet: &'a mut [u8],
-    ) -> Option<Result<&'a [u8], Rejection>> {
-        let opened = self.session(header.spi())?.open(now, header, packet);
-        if opened.is_ok() {
-            self.doubt_at = None;
-        }
-        Some(opened)
+    ) -> Result<&'a [u8], Rejection> {
+        let session = self.session(header.spi()).ok_or(Rejection::UnknownSpi)?;
+        let contents = session.open(now, header, packet)?;
+        self.doubt_at = None;
+        Ok(contents)
     }
 
     fn session(&mut self, spi: Spi) -> Option<&mut Keyed> {
@@ -188,7 +197,8 @@ impl Link {
         matches!(self.dial, Some(Dial { stage: Stage::Proof(awaited), .. }) if awaited == spi)
     }
 
-    /// Acts on a packet under `spi` that completed our handshake, or was the peer's proof.
+    /// Acts on the first packet under `spi`, or on an empty one. For an initiator that ends the
+    /// handshake. A responder answers, so that the initiator's can end.
     pub(super) fn on_proof(&mut self, now: Time, spi: Spi, source: Source, out: &mut Output) {
         let path = self.path;
         if self.awaits_proof(spi) {
@@ -198,6 +208,11 @@ impl Link {
         } else if let Some(session) = self.session(spi).filter(|session| !session.initiator) {
             out.transmits.extend(session.proof(now, path, source));
         }
+    }
+
+    /// Whether all its sessions, if any, were begun by others and are not direct.
+    pub(super) fn is_hearsay(&self) -> bool {
+        !self.sessions.iter().any(|session| session.direct || session.initiator)
     }
 
     pub(super) fn is_dialing(&self) -> bool {
@@ -216,7 +231,7 @@ impl Link {
     pub(super) fn dial(&mut self, now: Time, initiator: Initiator, port: u16, out: &mut Output) {
         tracing::trace!(path = ?self.path, "handshake begun");
         let (stage, ends_at) = (Stage::Hello(Box::new(initiator)), now + DIAL_TIME);
-        self.dial = Some(Dial { stage, port, attempts: 0, retry_at: now, ends_at });
+        self.dial = Some(Dial { stage, port, attempts: 0, began_at: now, retry_at: now, ends_at });
         self.doubt_at = None;
         self.attempt(now, out);
     }
@@ -240,19 +255,13 @@ impl Link {
 
     /// Says whether `response` gave a session.
     pub(super) fn on_response(&mut self, now: Time, response: &Response, out: &mut Output) -> bool {
-        let Some(Dial { stage: Stage::Hello(initiator), .. }) = &mut self.dial else {
-            return false;
-        };
-        let Some((session, claimed)) = initiator.finish(response) else { return false };
-        let direct = claimed == self.path.peer();
+        let (direct, allowed) = (response.is_direct(), self.allows(response.is_direct()));
+        let Some(dial) = self.dial.as_mut().filter(|_| allowed) else { return false };
+        let Stage::Hello(initiator) = &mut dial.stage else { return false };
+        let Some(session) = initiator.finish(response) else { return false };
         let session = Keyed { session, made_at: now, initiator: true, direct, proven_at: None };
-        if !self.allows(direct) {
-            self.dial = None;
-            return false;
-        }
-        if let Some(dial) = &mut self.dial {
-            (dial.stage, dial.attempts) = (Stage::Proof(session.spi()), 0);
-        }
+        (dial.stage, dial.attempts) = (Stage::Proof(session.spi()), 0);
+        dial.ends_at = now + (4 * (now - dial.began_at)).clamp(PROOF_TIME, DIAL_TIME);
         self.keep(session);
         self.attempt(now, out);
         self.release(now, out);
@@ -271,14 +280,15 @@ impl Link {
         allowed
     }
 
-    /// Anybody can pass one device's handshake off as coming from another's address, and it then
-    /// looks like NAT. So an address that has spoken for itself is not given to such a one.
+    /// A handshake that is not [direct](super::handshake::Introduction::is_direct) may have been
+    /// led astray, so it never takes a path from one that is.
     fn allows(&self, direct: bool) -> bool {
         direct || !self.sessions.iter().any(|session| session.direct)
     }
 
     fn keep(&mut self, session: Keyed) {
         tracing::debug!(path = ?self.path, spi = session.spi().0, "new keys");
+        self.sessions.retain(|older| older.direct || !session.direct);
         let place = self.sessions.partition_point(|older| older.made_at <= session.made_at);
         self.sessions.insert(place, session);
         if self.sessions.len() > MAX_SESSIONS {

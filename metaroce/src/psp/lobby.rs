@@ -10,12 +10,13 @@ use smallvec::SmallVec;
 use super::Path;
 use super::handshake::HelloId;
 use super::link::Keyed;
-use super::packet::Spi;
+use super::packet::{Header, Spi};
+use super::session::Rejection;
 use crate::proto::{RateLimit, Time};
 
 /// A little longer than an initiator repeats one hello.
 const STAY: Duration = Duration::from_secs(5);
-/// Beyond this the oldest leaves. The rate limits let that happen after a second at the soonest.
+/// Beyond this the oldest leaves. Recordings can bring that about after a second at the soonest.
 const CAPACITY: usize = 4096;
 /// From behind NAT, the repetitions of one hello name two paths. More are somebody's replays.
 const PATHS_PER_HELLO: usize = 4;
@@ -34,8 +35,8 @@ pub(super) struct Lobby {
     by_hello: HashMap<HelloId, SmallVec<[Spi; PATHS_PER_HELLO]>>,
     /// When each is to leave, soonest first.
     departures: VecDeque<(Time, HelloId, Spi)>,
-    /// Replays from an attacker's own address look as if they came through NAT. They have a limit
-    /// of their own, so that they cannot use up that of peers whose address is the one they claim.
+    /// Replays from an attacker's own address are not direct. They have a limit of their own, so
+    /// that they cannot use up that of peers who are.
     direct: RateLimit,
     translated: RateLimit,
 }
@@ -77,9 +78,20 @@ impl Lobby {
         self.visits.contains_key(&spi)
     }
 
-    /// The path of the visit that receives under `spi`, and its session for the caller to take.
-    pub(super) fn session(&mut self, spi: Spi) -> Option<(Path, &mut Option<Keyed>)> {
-        self.visits.get_mut(&spi).map(|visit| (visit.path, &mut visit.session))
+    /// Opens what may be the first packet under a session that waits here, and hands that over.
+    pub(super) fn prove<'a>(
+        &mut self,
+        now: Time,
+        header: &Header,
+        packet: &'a mut [u8],
+    ) -> Result<(Path, Keyed, &'a [u8]), Rejection> {
+        let visit = self.visits.get_mut(&header.spi()).ok_or(Rejection::UnknownSpi)?;
+        let contents =
+            visit.session.as_mut().ok_or(Rejection::UnknownSpi)?.open(now, header, packet)?;
+        let session = visit.session.take().ok_or(Rejection::UnknownSpi)?;
+        // The limits are for recordings, which are never proven.
+        if session.is_direct() { &mut self.direct } else { &mut self.translated }.refund();
+        Ok((visit.path, session, contents))
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {

@@ -1,10 +1,10 @@
 //! Telling the user of peers whose keys do not match ours.
 
-use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Mutex;
 
 use super::handshake::{Hello, HelloId, Message, Refusal};
+use super::notice::tell_user;
 use super::path::way_back;
 use super::{Path, Source, Transmit};
 use crate::proto::{RateLimit, Time};
@@ -28,6 +28,17 @@ pub enum Mismatch {
 }
 
 impl Mismatch {
+    /// What the peer would say of us.
+    #[doc(hidden)] // For set-up.
+    #[must_use]
+    pub fn as_seen_by_peer(self) -> Self {
+        match self {
+            Self::OtherKey => Self::OtherKey,
+            Self::TheyHaveNone => Self::WeHaveNone,
+            Self::WeHaveNone => Self::TheyHaveNone,
+        }
+    }
+
     /// Says once on standard error that `peer` is refused. It is for a side that has no error to
     /// return, and whose program need not listen to `tracing`.
     #[doc(hidden)] // For set-up.
@@ -39,7 +50,7 @@ impl Mismatch {
             && !reported.contains(&(peer, self))
         {
             reported.push((peer, self));
-            let _ = io::stderr().write_all(format!("metaroce: {peer} {self}\n").as_bytes());
+            tell_user(&format!("{peer} {self}"));
         }
     }
 }

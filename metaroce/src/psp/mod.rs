@@ -1,6 +1,6 @@
 //! Authentication and encryption with PSP (4.1, 9.1). `docs/security.md` has the design.
 //!
-//! Apart from the key files and two warnings, nothing here does input or output or reads a clock.
+//! Apart from the key files and `notice`, nothing here does input or output or reads a clock.
 //!
 //! - `packet` is the format, and `replay` knows which packets have come before.
 //! - `handshake` turns the shared [`Keys`] into a fresh `session`: a key for each direction.
@@ -8,9 +8,9 @@
 //!   those that a peer has asked for and not yet used.
 //! - A [`Guard`] joins them for a UDP port. A [`Stream`] is one session over TCP, and a
 //!   `note` is a value in a store.
-#![forbid(unsafe_code)]
 
 mod counters;
+mod fork;
 mod guard;
 mod handshake;
 mod keys;
@@ -19,6 +19,7 @@ mod lobby;
 mod mismatch;
 mod noise;
 pub mod note;
+mod notice;
 pub mod packet;
 mod path;
 mod replay;

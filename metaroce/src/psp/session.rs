@@ -1,5 +1,6 @@
 //! The two keys that one handshake gives, and what keeps each from being used twice.
 
+use super::fork::Generation;
 use super::packet::{Header, Spi, TrafficKey};
 use super::replay::ReplayWindow;
 
@@ -17,11 +18,11 @@ pub(super) struct Sending {
     /// After so many packets it should be replaced. It stops at twice as many.
     allowance: u64,
     /// A forked child has a copy of `next_iv`, so only this process may seal.
-    process: u32,
+    process: Generation,
 }
 
 impl Sending {
-    pub(super) fn new(key: TrafficKey, allowance: u64, process: u32) -> Self {
+    pub(super) fn new(key: TrafficKey, allowance: u64, process: Generation) -> Self {
         Self { key, next_iv: 0, allowance, process }
     }
 
@@ -30,9 +31,7 @@ impl Sending {
     #[must_use]
     pub(super) fn seal(&mut self, segment: usize, train: &mut [u8]) -> bool {
         let packets = train.chunks_mut(segment);
-        if self.next_iv + packets.len() as u64 > 2 * self.allowance
-            || self.process != std::process::id()
-        {
+        if self.next_iv + packets.len() as u64 > 2 * self.allowance || !self.process.is_current() {
             return false;
         }
         for packet in packets {
@@ -47,9 +46,10 @@ impl Sending {
     }
 }
 
-/// Why a packet under a known key was not opened.
+/// Why a sealed packet was not opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rejection {
+    UnknownSpi,
     Forged,
     Replayed,
 }
@@ -86,13 +86,13 @@ mod tests {
     use super::*;
     use crate::psp::packet::{FRAMING, framed};
 
-    fn sending(allowance: u64, process: u32) -> Sending {
-        Sending::new(TrafficKey::new(Spi(1), &[7; 16]), allowance, process)
+    fn sending(allowance: u64) -> Sending {
+        Sending::new(TrafficKey::new(Spi(1), &[7; 16]), allowance, Generation::current().unwrap())
     }
 
     #[test]
     fn a_key_counts_its_packets_and_stops_at_twice_its_allowance() {
-        let (mut key, mut ivs) = (sending(3, std::process::id()), Vec::new());
+        let (mut key, mut ivs) = (sending(3), Vec::new());
         for (packets, sealed, worn) in [(2, true, false), (3, true, true), (2, false, true)] {
             let mut train = vec![0; packets * FRAMING];
             assert_eq!((key.seal(FRAMING, &mut train), key.is_worn()), (sealed, worn));
@@ -102,8 +102,9 @@ mod tests {
     }
 
     #[test]
-    fn the_key_of_another_process_seals_nothing() {
-        let mut packet = framed(b"from a child");
-        assert!(!sending(3, std::process::id() + 1).seal(packet.len(), &mut packet));
+    fn a_forked_child_seals_nothing_under_its_parents_key() {
+        let (mut key, mut packet) = (sending(3), framed(b"contents"));
+        assert!(!crate::psp::fork::in_a_child(|| key.seal(packet.len(), &mut packet)));
+        assert!(key.seal(packet.len(), &mut packet));
     }
 }

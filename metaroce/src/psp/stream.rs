@@ -2,12 +2,15 @@
 //!
 //! After the hello and the response, each record is a length of four bytes and a sealed packet.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use super::handshake::{Initiator, Introduction, Message, Prefix, Refusal, Responder};
 use super::packet::{FRAMING, Header, Spi, framed};
 use super::session::Session;
 use super::{Keys, Mismatch, Purpose};
+
+/// A stream names no addresses, so that it passes NAT and proxies.
+const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 /// Why there is no [`Stream`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +28,8 @@ pub struct StreamHello(Initiator);
 impl StreamHello {
     /// Begins a handshake, and gives the bytes to send. Nothing without random numbers.
     pub fn new(keys: &Keys, purpose: Purpose) -> Option<(Self, Vec<u8>)> {
-        let initiator = Initiator::new(keys, purpose, introduction()?)?;
+        let initiator =
+            Initiator::new(keys, purpose, Introduction::new(Spi::random()?, NOWHERE, NOWHERE))?;
         let hello = initiator.hello(None);
         Some((Self(initiator), hello))
     }
@@ -33,9 +37,7 @@ impl StreamHello {
     /// Takes the server's whole `answer`.
     pub fn finish(mut self, answer: &[u8]) -> Result<Stream, Failure> {
         match Message::parse(answer) {
-            Some(Message::Response(response)) => {
-                self.0.finish(&response).map(|(session, _)| Stream::new(session))
-            }
+            Some(Message::Response(response)) => self.0.finish(&response).map(Stream::new),
             Some(Message::Refusal(refusal)) => return Err(Failure::Mismatch(refusal.reason())),
             _ => None,
         }
@@ -81,7 +83,8 @@ impl Stream {
             let why = if keys.is_some() { Mismatch::OtherKey } else { Mismatch::WeHaveNone };
             return (Err(Failure::Mismatch(why)), Refusal::encode(hello.id(), why));
         };
-        let respond = || Responder::new(keys, purpose, &hello, secret)?.respond(introduction()?);
+        let respond =
+            || Responder::new(keys, purpose, &hello, secret)?.respond(Spi::random()?, false);
         respond().map_or_else(unproven, |(session, response)| (Ok(Self::new(session)), response))
     }
 
@@ -107,11 +110,6 @@ impl Stream {
         self.opened += 1;
         Some(contents)
     }
-}
-
-/// A stream needs no address.
-fn introduction() -> Option<Introduction> {
-    Some(Introduction::new(Spi::random()?, SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0))))
 }
 
 #[cfg(test)]

@@ -419,6 +419,98 @@ fn a_change_of_keys_that_fails_half_way_is_begun_again() {
 }
 
 #[test]
+fn a_change_of_keys_cannot_be_led_through_another_address_or_device() {
+    let outside = SocketAddr::from(([192, 0, 2, 1], 9));
+    for (from, to) in [(outside, addr(B, 0)), (addr(A, 0), addr(C, 0))] {
+        let mut net = Net::connected(&keys("a").changing_after(10));
+        while !net.capture.last().unwrap().is_handshake() {
+            net.send(A, B, 0, 1);
+        }
+        // A copy of the hello is answered, and the answer passed on, before the real one arrives.
+        let hello = net.capture.last().unwrap().clone();
+        net.inject(Datagram { from, to, ..hello });
+        let response = net.capture.last().unwrap().clone();
+        net.inject(Datagram { to: addr(A, 0), ..response });
+        net.run(10 * MS);
+        net.take(B);
+        net.send(A, B, 0, 2);
+        net.run(MS);
+        assert_eq!(
+            (net.counters(A).psp_handshakes, &net.delivered[B][..]),
+            (2, &[(addr(A, 0), 2)][..])
+        );
+    }
+}
+
+#[test]
+fn a_hello_that_meant_another_device_takes_no_path_from_its_sender() {
+    let mut net = Net::connected(&keys("a"));
+    net.filter = Box::new(|datagram| {
+        if datagram.to == addr(C, 0) {
+            datagram.to = addr(A, 0);
+        }
+        true
+    });
+    net.send(B, C, 0, 1);
+    net.run(100 * MS);
+    net.send(A, B, 0, 2);
+    net.run(MS);
+    assert_eq!(net.delivered[..2], [vec![], vec![(addr(A, 0), 2)]]);
+}
+
+#[test]
+fn keys_that_were_passed_off_as_a_peers_go_when_the_peer_is_asked() {
+    let mut net = Net::new(&keys("a"));
+    net.filter = Box::new(|datagram| {
+        if datagram.from.ip() == addr(C, 0).ip() {
+            datagram.from.set_ip(addr(B, 0).ip());
+        } else {
+            datagram.to = addr(C, 0);
+        }
+        true
+    });
+    net.send(C, A, 0, 1);
+    net.run(10 * MS);
+    assert_eq!(net.take(A), [1]);
+    net.filter = Box::new(|_| true);
+    net.guards[A].prepare(net.now, Path::new(0, addr(B, 0)));
+    net.drain(A);
+    net.run(10 * MS);
+    net.send(C, A, 0, 2);
+    net.send(A, B, 0, 3);
+    net.run(MS);
+    assert_eq!([A, B].map(|host| net.take(host)), [vec![], vec![3]]);
+}
+
+#[test]
+fn peers_that_prove_their_keys_are_not_held_to_the_limit_on_hellos() {
+    let mut server = guard(A, keys("a"));
+    for port in 1..=300 {
+        let from = SocketAddr::new(addr(B, 0).ip(), port);
+        let mut client = Guard::new(keys("a"), Purpose::Packets, vec![from]);
+        client.prepare(Time::ZERO, Path::new(0, addr(A, 0)));
+        while let Some(mut transmit) = client.poll_transmit() {
+            server.open(Time::ZERO, 0, from, &mut transmit.bytes);
+            client.open(Time::ZERO, 0, addr(A, 0), &mut server.poll_transmit().unwrap().bytes);
+        }
+    }
+    assert_eq!(server.counters().psp_handshakes, 300);
+}
+
+#[test]
+fn a_peer_that_restarts_in_the_middle_of_a_handshake_is_soon_reached() {
+    let mut net = Net::new(&keys("a"));
+    net.send(A, B, 0, 0);
+    net.run(MS);
+    net.guards[B] = guard(B, keys("a"));
+    for number in 1..=60 {
+        net.send_expecting(Expects::Answer, A, addr(B, 0), 0, number);
+        net.run(10 * MS);
+    }
+    assert_eq!(net.take(B).last(), Some(&60));
+}
+
+#[test]
 fn what_waits_for_a_key_is_bounded() {
     let mut guard = guard(A, keys("a"));
     let way = Way { path: Path::new(0, addr(B, 0)), source: Source::Listener, tos: 0 };

@@ -11,9 +11,9 @@ use super::errno::Result;
 use super::id::Phase;
 use super::key::IdKey;
 use super::manager::Manager;
+use super::path::Path;
 use super::protocol::{Key, Offer, Params, Session, Side};
 use super::service;
-use super::sockets::Path;
 use super::transition::{flush_qp, start_qp};
 use crate::objects::limits::MAX_RD_ATOMIC;
 

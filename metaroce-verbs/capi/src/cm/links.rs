@@ -8,8 +8,9 @@ use metaroce_verbs::negotiation::Remote;
 use metaroce_verbs::{Context, Endpoint, Plane};
 
 use super::key::IdKey;
+use super::path::Path;
 use super::protocol::{Allowance, Body, Key, Message, Notice, Offer, Session};
-use super::sockets::{Arrival, Path, Sockets};
+use super::sockets::{Arrival, Sockets};
 use crate::log::tell_user;
 
 /// How long the news that the peer has closed is held back. Through a NIC's connection manager it

@@ -16,13 +16,17 @@ use super::id::{Id, Phase};
 use super::key::{ChannelKey, IdKey};
 use super::lent::Lent;
 use super::links::Links;
+use super::path::Path;
 use super::protocol::{Body, Key, Offer, Reason, Session};
-use super::sockets::{Arrival, Path, Sockets};
+use super::sockets::{Arrival, Sockets};
 
 /// What `epoll` says for the links' sockets and the timer. For an id's sockets it says its key.
 const OWN: u64 = 0;
 /// Timers that fall this close together share one pass over the sessions.
 const TICK: Duration = Duration::from_millis(10);
+
+/// How often old keys are looked for.
+const SWEEP: Duration = Duration::from_secs(10);
 
 pub(super) struct Manager {
     pub(super) device: Device,
@@ -37,12 +41,15 @@ pub(super) struct Manager {
     pub(super) epoll: Arc<Epoll>,
     timer: TimerFd,
     armed: Option<Instant>,
+    /// With a key, when to look next.
+    sweep_at: Option<Instant>,
 }
 
 impl Manager {
     pub(super) fn new() -> Result<Self> {
         let device = Device::open()?;
         let manager = Self {
+            sweep_at: device.running.config().keys.as_ref().map(|_| Instant::now() + SWEEP),
             links: Links::open(&device.running).map_err(errno)?,
             device,
             ids: HashMap::new(),
@@ -66,7 +73,8 @@ impl Manager {
         for (id, notice) in std::mem::take(&mut self.links.notices) {
             self.post(id, News::Notice(notice));
         }
-        if let Some(due) = self.links.due.filter(|&due| Some(due) != self.armed) {
+        let due = self.links.due.into_iter().chain(self.sweep_at).min();
+        if let Some(due) = due.filter(|&due| Some(due) != self.armed) {
             let wait = due.saturating_duration_since(Instant::now()).max(TICK);
             self.timer.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?;
             self.armed = Some(due);
@@ -166,6 +174,10 @@ impl Manager {
                 self.arrived(None, path, arrival);
             }
             self.links.tick();
+            if self.sweep_at.is_some_and(|at| at <= Instant::now()) {
+                self.sweep_at = Some(Instant::now() + SWEEP);
+                self.ids.values().filter_map(|id| id.sockets.as_ref()).for_each(Sockets::flush);
+            }
         } else {
             let id = IdKey(source);
             let sockets = self.ids.get(&id).and_then(|id| id.sockets.as_ref());

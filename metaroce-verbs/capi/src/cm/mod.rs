@@ -23,6 +23,7 @@ mod lent;
 mod lifecycle;
 mod links;
 mod manager;
+mod path;
 mod protocol;
 mod queues;
 mod route;

@@ -1,6 +1,7 @@
 //! What a key does to the messages of one UDP port.
 //!
-//! It needs no timer of its own. Sessions repeat their messages, and each repeats a handshake too.
+//! Sessions repeat their messages, and each repeats a handshake too. So only old keys need a timer,
+//! which is the manager's.
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -10,8 +11,8 @@ use metaroce_verbs::psp::{
 };
 use metaroce_verbs::{DeviceConfig, Time};
 
+use super::path::Path;
 use super::protocol::{Body, Message};
-use super::sockets::Path;
 
 #[derive(Debug)]
 enum State {

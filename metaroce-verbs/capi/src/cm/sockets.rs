@@ -12,6 +12,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg};
 use nix::sys::socket::{setsockopt, sockopt};
 use parking_lot::Mutex;
 
+use super::path::Path;
 use super::protocol::{Key, MAX_MESSAGE, Message};
 use super::sealing::Sealing;
 use super::sockaddr;
@@ -22,13 +23,6 @@ const PORT_TRIES: usize = 32;
 const BATCH: usize = 64;
 /// Room for the bursts of a program that opens or closes many connections at once.
 const RECEIVE_BUFFER: usize = 2 << 20;
-
-/// A way to a peer: one of our planes, and an address that it reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Path {
-    pub(super) plane: usize,
-    pub(super) peer: SocketAddr,
-}
 
 #[derive(Debug)]
 pub(super) enum Arrival {
@@ -80,7 +74,8 @@ impl Sockets {
         self.flush();
     }
 
-    fn flush(&self) {
+    /// Sends what is due, and forgets the keys that have expired.
+    pub(super) fn flush(&self) {
         for (path, bytes) in self.sealing.lock().drain() {
             if let Some((_, plane, socket)) = self.bound.iter().find(|(at, ..)| *at == path.plane) {
                 let send = || socket.send_to(&bytes, plane.scoped(path.peer));
@@ -92,6 +87,7 @@ impl Sockets {
 
     /// What has come, without junk. Refusals are last, since a peer speaks before it exits.
     pub(super) fn receive(&self) -> Vec<(Path, Arrival)> {
+        self.flush();
         let mut arrivals = Vec::new();
         let mut bytes = [0; MAX_MESSAGE + FRAMING];
         for &(plane, _, ref socket) in self.bound.iter() {

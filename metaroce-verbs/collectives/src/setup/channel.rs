@@ -12,8 +12,10 @@ use serde::de::DeserializeOwned;
 
 /// Enough for an endpoint of every rank, with every plane.
 const MAX_FRAME: usize = 4 << 20;
-/// Enough for what a rank says first, and with its framing for a handshake's hello.
+/// Enough for what a rank says first.
 const SHORT_FRAME: usize = 124;
+/// Enough for such a frame when it is sealed, and for a handshake's hello.
+const LOOK_AHEAD: usize = 256;
 const PREFIX: usize = size_of::<u32>();
 
 /// When `span` will have passed. One that is too long to count is as good as a year.
@@ -56,7 +58,7 @@ impl Channel {
     /// and says whether a whole short frame waits. It is an error if none ever will, which holds
     /// the [`Mismatch`](metaroce_verbs::Mismatch) if that is why.
     pub(super) fn has_short_frame(&mut self, keys: Option<&Keys>) -> io::Result<bool> {
-        let mut bytes = [0; PREFIX + Stream::FRAMING + SHORT_FRAME];
+        let mut bytes = [0; LOOK_AHEAD];
         let seen = match self.stream.peek(&mut bytes) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Err(error) if error.kind() == ErrorKind::WouldBlock => 0,

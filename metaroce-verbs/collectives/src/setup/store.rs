@@ -124,7 +124,8 @@ impl<'a> Board<'a> {
                 }
                 match self.get::<Table<T>>(&key(attempt))? {
                     Some(Ok((nonces, values))) if nonces.contains(&self.nonce) => return values,
-                    // Otherwise the table is an earlier job's.
+                    // Rank 0 stores a copy of each entry that it could not open. Without a copy of
+                    // ours, a table that we cannot open is an earlier job's.
                     Some(Err((why, _))) if self.get_bytes(&format!("{ours}/refused"))? == entry => {
                         return Err(key_fault(0, why));
                     }

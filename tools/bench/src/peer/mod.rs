@@ -89,7 +89,9 @@ impl Peers {
                 own("spliced", Side::Udp(Handover::Spliced)),
             ],
             (Transport::Tcp, Work::Stream(Stream { link_mtu: Some(_), .. })) => ["cubic", "reno"]
-                .map(|name| own(name, Side::Tcp { spin: false, congestion: name.into(), tls: false }))
+                .map(|name| {
+                    own(name, Side::Tcp { spin: false, congestion: name.into(), tls: false })
+                })
                 .into(),
             (Transport::Tcp, _) => tcp_variants(false).take(1).collect(),
             (Transport::TunedTcp, _) => tcp_variants(false).collect(),
