@@ -75,8 +75,9 @@ def main(metaroce, folder):
     for frames in captures:
         wrpcap(str(capture), frames)
         report = json.loads(subprocess.check_output([metaroce, "check", "--json", capture]))
-        assert (report["opened"], report["bad_icv"], report["violations"]) == (2 * ECHOES, 0, 0)
-    print(f"Scapy opened {2 * ECHOES} packets of ours, and we opened as many of its own")
+        assert report["opened"] == len(frames) - report["handshakes"] >= 2 * ECHOES, report
+        assert report["violations"] == 0, report
+    print(f"Scapy opened {report['opened']} packets of ours, and we opened as many of its own")
 
 
 if __name__ == "__main__":

@@ -82,6 +82,11 @@ impl Link {
     ) -> Result<(), ConnectError> {
         let Some(keys) = keys else { return Ok(()) };
         let outcome = self.deadline.limit(self.peer, self.stream.initiate(keys)).await?;
+        if self.stream.has_unread() {
+            // A listener that is short of resources says so before any handshake. Nothing proves
+            // that, but whatever it is, the result is an error.
+            return self.receive(|_| None).await;
+        }
         outcome.map_err(|failure| self.explain(failure))
     }
 

@@ -48,6 +48,11 @@ impl SecureStream {
         Ok(stream.map(|stream| self.sealing = Some(stream.into())))
     }
 
+    /// Whether the peer has sent something other than a handshake, which is left to be read.
+    pub(super) fn has_unread(&self) -> bool {
+        !self.unread.is_empty()
+    }
+
     /// The next handshake message, if that is what comes.
     async fn read_handshake(&mut self) -> io::Result<Option<Vec<u8>>> {
         // The magic comes first and alone, since another protocol's greeting may be short.

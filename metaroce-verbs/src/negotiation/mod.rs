@@ -200,6 +200,7 @@ impl Survey {
                 |pair: PortPair| SocketAddr::new(self.plane(pair).addr, self.context.udp_port());
             let ports = self.context.config().addressing.ports();
             let mut why = NoPath::new(&findings.paths, local, ports, self.has_route);
+            why.is_sealed = self.context.config().keys.is_some();
             let is_peer =
                 |addr: &SocketAddr| self.plan.pairs.iter().any(|it| it.addr.ip() == addr.ip());
             why.key =

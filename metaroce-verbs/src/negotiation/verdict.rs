@@ -22,6 +22,8 @@ pub struct NoPath {
     has_route: bool,
     /// What the peer's packets have shown of its key, if that is not ours.
     pub(super) key: Option<Mismatch>,
+    /// Whether we have a key. Probes then wait for a handshake, which needs both directions.
+    pub(super) is_sealed: bool,
     /// Whether the peer has said which of our probes it got.
     pub(crate) is_peer_heard: bool,
     /// The address of a side that seems to have named no planes, although the other has.
@@ -43,6 +45,7 @@ impl NoPath {
             ports,
             has_route,
             key: None,
+            is_sealed: false,
             is_peer_heard: false,
             without_planes: None,
         }
@@ -72,6 +75,10 @@ impl fmt::Display for NoPath {
             (false, false) if !self.has_route => {
                 write!(f, "no route leads from {} to {}", ours.ip(), theirs.ip())?
             }
+            (false, false) if self.is_sealed => write!(
+                f,
+                "no UDP gets through both ways between {ours} and {theirs}, and with a key it does not show which way fails"
+            )?,
             (false, false) if self.is_peer_heard => {
                 write!(f, "no UDP gets through in either direction between {ours} and {theirs}")?
             }

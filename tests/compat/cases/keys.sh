@@ -16,7 +16,7 @@ pair 'rping with a key' "$key rping -s -a \$SERVER -p \$PORT -V -C 20" \
 
 # refused SERVER_KEY WORDS CLIENT_KEY WORDS: each side must say its words.
 refused() {
-    local says='>$REPORTS.$$ 2>&1 & until grep -qs "$words" $REPORTS.$$; do sleep 0.05; done; sleep 1; kill $!'
+    local says='>$REPORTS.$$ 2>&1 & until grep -qs "$words" $REPORTS.$$; do sleep 0.05; done; sleep 1; kill $! || true'
     pair "rdma_cm with a client that $2" "words='$2'; $1 rping -s -a \$SERVER -p \$PORT $says" \
         "words='$4'; $3 rping -c -a \$SERVER -p \$PORT $says"
 }

@@ -80,14 +80,17 @@ fn judge(path: &Path, report: &PathReport, context: &Context) -> Finding {
     let about = |what: &str| format!("{} to {}: {what}", path.from, path.to);
     let routed = context.path_mtu(&[report.pair]).ok();
     let plane = &context.config().planes[usize::from(path.plane)];
-    let linked = plane.query_interface().ok().and_then(|it| it.mtu).min(Some(Mtu::Mtu4096));
+    let linked = context.config().link_mtu(plane).min(Some(Mtu::Mtu4096));
     match (path.outbound, path.inbound) {
         (false, false) if routed.is_none() => {
             Finding::error(CHECK, about("no route"), "add one, and bring the link up")
         }
         (false, false) => Finding::error(
             CHECK,
-            about("no UDP gets through either way"),
+            about(match context.config().keys {
+                Some(_) => "no UDP gets through both ways, as a key needs",
+                None => "no UDP gets through either way",
+            }),
             format!("check the link, and {FIREWALL}"),
         ),
         (false, true) => Finding::error(

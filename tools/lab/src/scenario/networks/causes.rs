@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use metaroce_verbs::WcStatus;
 use serde_json::Value;
 
-use super::users::{EVERYONE, Ending, Site, User};
+use super::users::{EVERYONE, Ending, Site, User, has_key};
 use crate::process::{PATIENCE, wait_for};
 
 /// `blocked` says, for each host, whether the UDP that it sends is dropped.
@@ -13,6 +13,7 @@ pub(super) fn filtered(site: &Site, blocked: [bool; 2]) -> Result<()> {
         site.filter(0, "forward", &format!("iifname h{host} ip protocol udp drop"))?;
     }
     let direction = match blocked {
+        _ if has_key() => "both ways",
         [true, false] => "from 10.0.1.1 to 10.0.2.1:",
         [false, true] => "from 10.0.2.1 to 10.0.1.1:",
         _ => "in either direction",

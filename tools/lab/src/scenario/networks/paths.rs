@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use metaroce_verbs::{Connection, Mtu};
 
-use super::users::{EVERYONE, SERVER, Site, User};
+use super::users::{EVERYONE, SERVER, Site, User, has_key};
 use crate::process::{PATIENCE, wait_for};
 use crate::sandbox::SCRATCH;
 
@@ -107,7 +107,10 @@ pub(super) fn late_plane(site: &Site) -> Result<()> {
     site.each(&EVERYONE, planes, |_, ending| ending.succeeded()?.says(&["(p1) does not reach"]))?;
     let (_server, addr) = site.serve(planes[1], "")?;
     let doctor = site.metaroce(planes[0], &format!("doctor --peer {addr}"))?;
-    doctor.failed()?.says(&["yes  yes   4096", "no   yes   -", "UDP does not get there"])?;
+    doctor.failed()?.says(&match has_key() {
+        true => ["yes  yes   4096", "no   no    -", "no UDP gets through both ways"],
+        false => ["yes  yes   4096", "no   yes   -", "UDP does not get there"],
+    })?;
     let ends = site.connect(planes)?;
     site.write(&ends, 0)?;
     ensure!(!uses_every_pair(&ends[0]), "data went to an address that had not answered");

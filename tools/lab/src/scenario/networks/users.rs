@@ -199,3 +199,8 @@ impl Site {
         })
     }
 }
+
+/// Whether the lab runs with a key, under which a path that works one way looks like a dead one.
+pub(super) fn has_key() -> bool {
+    std::env::var_os("METAROCE_KEY_FILE").is_some_and(|path| !path.is_empty())
+}
