@@ -1,6 +1,6 @@
 //! Values that ranks leave for each other in a store, where there can be no handshake.
 //!
-//! A note is [`MAGIC`], the number of keys, and a copy under each: a random nonce, the contents
+//! A note is `MRKXnote`, the number of keys, and a copy under each: a random nonce, the contents
 //! under AES-256-GCM, and the tag. With no key agreement, it has no forward secrecy.
 
 use ring::aead::{Aad, NONCE_LEN, Nonce};
