@@ -144,7 +144,8 @@ impl Engine {
             self.counters.dropped_control += 1;
             return true;
         }
-        if !self.probers.allows(host.now, 0) {
+        // Those who were told our name are peers. A whole job of them may ask at once.
+        if names[1] != host.surveys.name() && !self.probers.allows(host.now, 0) {
             self.counters.replies_suppressed += 1;
             return true;
         }
