@@ -26,8 +26,8 @@ struct Link {
     unproven: Vec<Path>,
     /// Those that have refused a message since the peer was last heard.
     refused: Vec<Path>,
-    /// The listener's sockets, if the peer is behind NAT. That lets in only what comes from the port
-    /// that the peer wrote to, so we speak from there until it has written to our own.
+    /// The listener's sockets, if the peer is behind NAT or a firewall. Those let in only what comes
+    /// from the port that the peer wrote to, so we speak from there until it writes to our own.
     through: Option<Sockets>,
     /// A session outlasts its id, to finish saying goodbye.
     owner: Option<IdKey>,
@@ -148,13 +148,19 @@ impl Links {
         }
     }
 
-    /// Notes what has come to our own sockets, before it is delivered.
-    pub(super) fn note(&mut self, path: Path, arrival: &Arrival) {
-        if let Arrival::Message(message) = arrival
-            && let Some(link) = self.links.get_mut(&message.from.other_end())
-            && link.through.take().is_some()
-        {
-            link.paths = vec![path];
+    /// Notes what has come to the sockets of a `listener`, or else to our own, before it is delivered.
+    pub(super) fn note(&mut self, path: Path, arrival: &Arrival, listener: Option<&Sockets>) {
+        let Arrival::Message(Message { from, body }) = arrival else { return };
+        let Some(link) = self.links.get_mut(&from.other_end()) else { return };
+        match (listener, body) {
+            // Our answer has not got through.
+            (Some(_), Body::Request(_)) if !link.session.is_established() => {
+                link.through = listener.cloned()
+            }
+            (None, _) if link.through.take().is_some() && !link.paths.contains(&path) => {
+                link.paths[0] = path
+            }
+            _ => {}
         }
     }
 

@@ -170,7 +170,7 @@ impl Manager {
     pub(super) fn attend(&mut self, source: u64) {
         if source == OWN {
             for (path, arrival) in self.links.sockets.receive() {
-                self.links.note(path, &arrival);
+                self.links.note(path, &arrival, None);
                 self.arrived(None, path, arrival);
             }
             self.links.tick();
@@ -180,8 +180,9 @@ impl Manager {
             }
         } else {
             let id = IdKey(source);
-            let sockets = self.ids.get(&id).and_then(|id| id.sockets.as_ref());
-            for (path, arrival) in sockets.map(Sockets::receive).unwrap_or_default() {
+            let sockets = self.ids.get(&id).and_then(|id| id.sockets.clone());
+            for (path, arrival) in sockets.as_ref().map(Sockets::receive).unwrap_or_default() {
+                self.links.note(path, &arrival, sockets.as_ref());
                 self.arrived(Some(id), path, arrival);
             }
         }

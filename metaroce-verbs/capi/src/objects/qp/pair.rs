@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use metaroce_verbs::negotiation::Survey;
-use metaroce_verbs::{self as verbs, Psn, QKey, QpInitAttr, QpNum, RtrAttr, RtsAttr, Tag};
+use metaroce_verbs::{self as verbs, Mtu, Psn, QKey, QpInitAttr, QpNum, RtrAttr, RtsAttr, Tag};
 use parking_lot::Mutex;
 
 use super::paths::{Paths, Ways};
@@ -160,26 +160,42 @@ impl Pair {
     }
 
     /// The attributes hold for as long as the survey does.
-    fn rtr_attr(&self, attr: &ibv_qp_attr, paths: &Paths) -> Result<(RtrAttr, Survey)> {
+    fn rtr_attr(&self, attr: &ibv_qp_attr, paths: &Paths) -> Result<(RtrAttr, Option<Survey>)> {
         let (device, asked) = (self.pd.inner.context(), MTUS[attr.path_mtu as usize - 1]);
         let (peer, _) = split_number(attr.dest_qp_num);
-        let Ways { survey, is_ours } = paths.resolve(device, (self.num, peer), asked)?;
-        // The port cannot know each path when it reports its MTU, so what it has reported is
-        // lowered to fit. Only an MTU above that is the program's mistake.
-        let carried = survey.largest_mtu();
+        let (mut rtr, survey) = match paths.resolve(device, (self.num, peer), asked)? {
+            Ways::ToProve { survey, is_ours } => {
+                self.mtu(asked, survey.largest_mtu())?;
+                let findings = survey.wait();
+                survey.warn(&findings).into_iter().for_each(tell_user);
+                let mut rtr = survey.one_sided_attr(&findings, (peer, Psn(attr.rq_psn)));
+                rtr.peer_declares_padding |= is_ours;
+                (rtr, Some(survey))
+            }
+            Ways::AsNamed(pairs) => {
+                let mtu = self.mtu(asked, device.path_mtu(&pairs)?)?;
+                let profile = device.config().profiles.for_destination(pairs[0].addr.ip()).clone();
+                (RtrAttr::new(peer, pairs, mtu, profile), None)
+            }
+        };
+        rtr.rq_psn = Psn(attr.rq_psn);
+        rtr.min_rnr_timer = Some(rnr_timer(attr.min_rnr_timer));
+        rtr.last_bytes_last = self.pd.context.device.last_bytes_last;
+        rtr.ordered_writes = self.qp_type == IBV_QPT_RC;
+        rtr.infiniband_errors = true;
+        Ok((rtr, survey))
+    }
+
+    /// The MTU to use if the program asks for `asked`, and the route carries `carried`.
+    ///
+    /// The port cannot know each route when it reports its MTU, so what it has reported is lowered
+    /// to fit. The peer does the same, and comes to the same result if its route back is alike.
+    fn mtu(&self, asked: Mtu, carried: Mtu) -> Result<Mtu> {
         require!(
             asked <= carried || asked <= self.pd.context.device.active_mtu(),
             "`path_mtu` is {asked:?}, and the route carries only {carried:?}"
         );
-        let findings = survey.wait();
-        survey.warn(&findings).into_iter().for_each(tell_user);
-        let mut rtr = survey.one_sided_attr(&findings, (peer, Psn(attr.rq_psn)));
-        rtr.min_rnr_timer = Some(rnr_timer(attr.min_rnr_timer));
-        rtr.last_bytes_last = self.pd.context.device.last_bytes_last;
-        rtr.peer_declares_padding |= is_ours;
-        rtr.ordered_writes = self.qp_type == IBV_QPT_RC;
-        rtr.infiniband_errors = true;
-        Ok((rtr, survey))
+        Ok(asked.min(carried))
     }
 }
 

@@ -26,10 +26,11 @@ pub(super) struct Paths {
 const LIMITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(300));
 
 /// The ways to a peer.
-pub(super) struct Ways {
-    pub survey: Survey,
-    /// Whether it has told its planes, as only this library does.
-    pub is_ours: bool,
+pub(super) enum Ways {
+    /// It has told its planes, as only this library does, or else has not answered at all.
+    ToProve { survey: Survey, is_ours: bool },
+    /// It is of another make. It would not lower its MTU with ours, and may answer no long echo.
+    AsNamed(Vec<PortPair>),
 }
 
 fn add<T: PartialEq>(list: &mut Vec<T>, item: T) {
@@ -83,17 +84,21 @@ impl Paths {
         let (from, to) = named[0];
         let told = device.planes_of(from, SocketAddr::new(to, udp_port));
         let limit = if told.is_some() { LIMITS.0 } else { LIMITS.1 };
+        let is_foreign = told.as_ref().is_some_and(Vec::is_empty);
         let (mut planes, names) = (told.unwrap_or_default(), Names::QueuePairs(ours, peer));
         let is_ours = !planes.is_empty();
         if self.listed.len() == 1 && planes.get(usize::from(from)) == Some(&to) {
             let mut remote = Remote::new(planes, udp_port);
             remote.names = names;
-            return Ok(Ways { survey: device.survey(&remote, max_mtu, limit)?, is_ours });
+            return Ok(Ways::ToProve { survey: device.survey(&remote, max_mtu, limit)?, is_ours });
         }
         // A peer that does not list its planes is taken to number them as they were named.
         named.iter().for_each(|&(_, to)| add(&mut planes, to));
         let number = |to| planes.iter().position(|&plane| plane == to).unwrap_or_default();
         let pairs = named.iter().map(|&(from, to)| pair(from, number(to), to)).collect();
-        Ok(Ways { survey: device.survey_pairs((pairs, names), max_mtu, limit)?, is_ours })
+        if is_foreign {
+            return Ok(Ways::AsNamed(pairs));
+        }
+        Ok(Ways::ToProve { survey: device.survey_pairs((pairs, names), max_mtu, limit)?, is_ours })
     }
 }
