@@ -58,15 +58,24 @@ fn a_stopped_peer_is_sent_little_however_many_wait_and_all_resume_with_it() {
 
 #[test]
 fn small_reads_on_many_connections_fill_slow_planes() {
-    let mut net = slow_fabric(0.1);
-    let (readers, holders) = connections(&mut net, 200);
-    for (&a, &b) in readers.iter().zip(&holders) {
-        let source = sink(&mut net, b);
-        (0..64).for_each(|id| net.post_send(a, SendWr::read(id, BytesMut::zeroed(4096), source)));
+    for (len, depth) in [(4096, 1), (4096, 16), (1024, 1)] {
+        let mut net = slow_fabric(0.1);
+        let (readers, holders) = connections(&mut net, 200);
+        let sources = Vec::from_iter(holders.iter().map(|&end| sink(&mut net, end)));
+        let mut bytes = 0;
+        for millisecond in 0..800 {
+            for (&end, &source) in readers.iter().zip(&sources) {
+                let done = if millisecond == 0 { depth } else { net.completions(end).len() };
+                (0..done).for_each(|_| {
+                    net.post_send(end, SendWr::read(0, BytesMut::zeroed(len), source))
+                });
+                bytes += if millisecond >= 400 { done * len } else { 0 };
+            }
+            net.run_for(ms(1));
+        }
+        let share = 8.0 * bytes as f64 / 0.4 / 200e6;
+        assert!(share > 0.9, "{share} with {depth} of {len} bytes");
     }
-    net.run_for(ms(500));
-    let rate: f64 = goodputs(&mut net, &readers, ms(1000)).iter().sum();
-    assert!(rate > 0.9 * 0.2, "{rate}");
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::net::{IpAddr, TcpStream};
 
 use metaroce_verbs::limits::MAX_PRIVATE_DATA;
 use metaroce_verbs::{
-    Access, DeviceConfig, Endpoint, Mtu, Profile, Psn, QpInitAttr, QpNum, QpState, SendWr, Tag,
-    connect, listen,
+    Access, Context, DeviceConfig, Endpoint, Mtu, Profile, Psn, QpInitAttr, QpNum, QpState, SendWr,
+    Tag, connect, listen,
 };
 
 use crate::setup_faults::unheard_port;
@@ -71,6 +71,38 @@ fn sides_with_different_profiles_understand_each_other() {
         transfer(&a.qp, &b.qp, len);
         transfer(&b.qp, &a.qp, len);
     }
+}
+
+#[test]
+fn a_handshake_does_not_take_the_peer_to_send_as_we_do() {
+    let (mut plain, mut config) = (Profile::local(), config(1));
+    plain.packets.send_last = false;
+    config.profiles = config.profiles.with_profile("plain", plain).with_default("plain").unwrap();
+    let [a, b] = [Context::open(config).unwrap(), device()].map(|it| new_qp(&it.alloc_pd()));
+    wire(&a, &b);
+    // Only the receive's length tells where this one ends.
+    transfer(&a, &b, 8192);
+}
+
+#[test]
+fn further_connections_to_a_device_are_not_proven_each() {
+    const COUNT: u64 = 100;
+    let (client, listener) = (device(), listener(&options()));
+    let (addr, options) = (listener.local_addr(), options().context(&client));
+    let accept = move || Vec::from_iter((0..COUNT).map(|_| listener.accept().unwrap()));
+    let (servers, clients) =
+        both(accept, || Vec::from_iter((0..COUNT).map(|_| connect(addr, &options).unwrap())));
+    // A proof takes three.
+    assert!((1..COUNT).contains(&client.stats().counters.probes_sent));
+
+    let ends = [&clients[0], &servers[0]];
+    let qps = ends.map(|end| new_qp(&end.pd));
+    for ((qp, end), theirs) in qps.iter().zip(ends).zip([qps[1].endpoint(), qps[0].endpoint()]) {
+        qp.modify_to_init(Access::all()).unwrap();
+        qp.modify_to_rtr(end.peer.rtr_attr(theirs.qp_num, theirs.psn)).unwrap();
+        qp.modify_to_rts(qp.rts_attr()).unwrap();
+    }
+    transfer(&qps[0], &qps[1], 100_000);
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! Connection set-up that meets mistakes, strangers and stalls.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
 use metaroce_verbs::limits::{MAX_PENDING, MAX_PRIVATE_DATA};
 use metaroce_verbs::{
-    Access, ConnectError, ConnectOptions, Error, Qp, QpState, Tag, WcStatus, Wiring, connect,
-    listen,
+    Access, ConnectError, ConnectOptions, Endpoint, Error, Psn, Qp, QpNum, QpState, Tag, WcStatus,
+    Wiring, connect, listen,
 };
 use socket2::{Domain, Socket, Type};
 
@@ -175,6 +175,22 @@ fn clients_that_stall_or_send_junk_hold_nobody_up() {
     let mut header = [0; 6];
     (&visitors[4]).read_exact(&mut header).unwrap();
     assert_eq!(&header, b"MRCE\x01\x02", "a request with an unknown field gets its reply");
+}
+
+#[test]
+fn an_address_that_a_client_names_and_that_does_not_answer_gets_only_short_probes() {
+    let bystander = UdpSocket::bind(any_port(own_address())).unwrap();
+    let at = bystander.local_addr().unwrap();
+    let endpoint = Endpoint::new(QpNum(77), Psn(0), at.port(), vec![at.ip()]).to_bytes();
+    let request = message(1, 1, &[(1, &endpoint), (2, &[0xff; 32]), (3, &[0])]);
+    let listener = listener(&options());
+    let mut client = visitor(listener.local_addr(), &request);
+    client.write_all(&message(1, 3, &[(6, &[4, 0])])).unwrap();
+    says(listener.request().unwrap().accept(&[]).unwrap_err(), "no UDP");
+
+    bystander.set_nonblocking(true).unwrap();
+    let lens = Vec::from_iter(std::iter::from_fn(|| bystander.recv(&mut [0; 9000]).ok()));
+    assert!(!lens.is_empty() && lens.iter().all(|&len| len <= 100), "{lens:?}");
 }
 
 #[test]

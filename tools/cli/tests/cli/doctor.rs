@@ -5,7 +5,7 @@ use std::process::Output;
 use serde_json::Value;
 
 use crate::command;
-use crate::processes::{address, assert_fails, json, run, stdout};
+use crate::processes::{Server, address, assert_fails, json, run, stdout};
 
 fn report(output: &Output) -> Value {
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
@@ -33,6 +33,19 @@ fn loopback_is_usable() {
         assert_eq!(finding(&report, check, Some(&plane))["status"], "ok");
     }
     assert!(stdout(&format!("doctor --planes {plane}")).ends_with("Usable planes: 1 of 1.\n"));
+}
+
+#[test]
+fn each_plane_to_a_peer_gets_a_row_and_the_server_still_has_its_one_run() {
+    let server = Server::start(&format!("--once --planes {},{}", address(), address()));
+    let report =
+        json(&format!("doctor --peer {} --planes {},{}", server.addr, address(), address()));
+    for (index, to) in server.device.split(',').enumerate() {
+        let found =
+            ["to", "outbound", "inbound", "mtu", "nat"].map(|key| &report["paths"][index][key]);
+        assert_eq!(serde_json::json!(found), serde_json::json!([to, true, true, 4096, false]));
+    }
+    stdout(&server.brief(""));
 }
 
 #[test]
@@ -103,7 +116,7 @@ fn the_fixes_for_faulty_interfaces_work() {
     assert_eq!(before["planes"][1]["mtu"], 1024);
 
     let after = doctor(&fixes.join("\n"));
-    for check in ["link", "mtu", "tx-checksum", "gro", "transfer"] {
+    for check in ["link", "mtu", "tx-checksum", "gro", "subnet", "transfer"] {
         assert_eq!(finding(&after, check, Some("a;b"))["status"], "ok", "{check}");
     }
     assert_eq!(after["errors"], 0);

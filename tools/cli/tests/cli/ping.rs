@@ -17,6 +17,7 @@ fn every_plane_of_an_idle_server_answers() {
             let keys =
                 ["to", "received", "loss", "active_ports", "qp_state"].map(|key| &plane[key]);
             assert_eq!(json!(keys), json!([to, 3, 0.0, [0, 1], "no such queue pair"]));
+            assert_eq!(plane["mtu"], 4096);
             assert!(plane["min_us"].as_f64() > Some(0.0) && plane["flows"].as_u64() > Some(0));
         }
     }

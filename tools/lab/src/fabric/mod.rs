@@ -100,6 +100,13 @@ impl Fabric {
         port::traffic(&self.leaf(0, host % self.leaves()), &format!("h{host}"))
     }
 
+    /// The packets that all planes have sent to `host`.
+    pub(crate) fn packets_to(&self, host: usize) -> Result<u64> {
+        let sent =
+            |plane| port::traffic(&self.leaf(plane, host % self.leaves()), &format!("h{host}"));
+        (0..self.planes).map(|plane| Ok(sent(plane)?.0)).sum()
+    }
+
     fn build_plane(&self, plane: usize) -> Result<()> {
         let spines: Vec<_> = (0..self.spines.len()).map(|spine| self.spine(plane, spine)).collect();
         spines.iter().try_for_each(|spine| self.create_switch(spine))?;

@@ -51,9 +51,9 @@ pub(super) fn stopped(lab: &mut Lab) -> Result<()> {
     signal(Signal::SIGSTOP)?;
     // The queues empty first.
     sleep(STOP / 3);
-    let (before, began) = (fabric.traffic_to(1)?.0, Instant::now());
+    let (began, before) = (Instant::now(), fabric.packets_to(1)?);
     sleep(STOP * 2 / 3);
-    let packets = (fabric.traffic_to(1)?.0 - before) * fabric.planes as u64;
+    let packets = fabric.packets_to(1)? - before;
     let rate = packets as f64 / began.elapsed().as_secs_f64();
     signal(Signal::SIGCONT)?;
     let gbps = timeline(client)?;

@@ -90,5 +90,7 @@ pub(super) fn ends_of_a_peer(site: &Site) -> Result<()> {
     wait_for("the run to start", PATIENCE, || Ok(packets()? > before + 200))?;
     drop(server);
     let _successor = site.serve("p0", "")?;
-    Ending::of(client)?.failed()?.says(&["the peer is gone"])
+    // Waiting for it to become ready would end in another sentence, after ten seconds.
+    let ending = Ending::of(client)?.failed()?;
+    ending.says(&["the peer is gone"]).or_else(|_| ending.says(&["is closed or in error"]))
 }

@@ -24,6 +24,9 @@ const CASES: &[Case] = &[
     ("A bridge that both hosts have is left out", 1, paths::common_bridge),
     ("A client behind NAT works, also after idling", 1, paths::behind_nat),
     ("So does one with a key", 1, paths::behind_nat_with_a_key),
+    ("So does a server whose ports are published", 1, paths::published_ports),
+    ("So does a client whose firewall lets only replies in", 1, paths::stateful_firewall),
+    ("A kernel need not tell a route's MTU", 1, paths::without_route_mtus),
     ("A plane that is down at set-up joins later", 2, paths::late_plane),
     ("UDP that is filtered on the way out is named", 1, |site| {
         causes::filtered(site, [true, false])
@@ -33,7 +36,7 @@ const CASES: &[Case] = &[
     ("A side that forgot its planes is named", 3, causes::forgotten_planes),
     ("A server that lacks descriptors or memory says so", 1, causes::starved_server),
     ("A lowered MTU is named", 1, causes::lowered_mtu),
-    ("A close, a crash and a restart are told apart", 1, causes::ends_of_a_peer),
+    ("A close is told, and a restart is noticed", 1, causes::ends_of_a_peer),
     ("A plane that the default route diverts is named", 2, operators::default_route),
     ("The fix for two planes in one subnet is complete", 2, operators::one_subnet),
     ("Planes are found by pattern, other name and scope", 2, operators::names),

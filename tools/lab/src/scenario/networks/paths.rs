@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use metaroce_verbs::{Connection, Mtu};
 
-use super::users::{EVERYONE, SERVER, Site, User, has_key};
+use super::users::{EVERYONE, Ending, SERVER, Site, User, has_key};
 use crate::process::{PATIENCE, wait_for};
 use crate::sandbox::SCRATCH;
 
@@ -99,6 +99,35 @@ pub(super) fn behind_nat(site: &Site) -> Result<()> {
     site.metaroce("", &format!("doctor --peer {addr}"))?.succeeded()?.says(&["through NAT"])?;
     sleep(Duration::from_secs(MAPPINGS_LAST));
     site.write(&ends, 1).and(site.write(&ends, 0))
+}
+
+/// Host 1 is as a container whose ports are published at its router's address.
+pub(super) fn published_ports(site: &Site) -> Result<()> {
+    site.routers[0].nft(&format!(
+        "table ip docker {{
+            chain published {{ type nat hook prerouting priority -100; ip daddr 10.0.1.254 th dport {{ 2766, 7471 }} dnat to {SERVER}; }}
+            chain outward {{ type nat hook postrouting priority 100; oifname h0 masquerade; }}
+        }}"
+    ))?;
+    site.hosts[0].ip("route del 10.0.0.0/16")?;
+    let _server = site.serve("", "")?;
+    site.metaroce("", "perf run 10.0.1.254:7471 --op read --size 64KiB --duration 50ms --verify")?
+        .succeeded()
+        .map(drop)
+}
+
+pub(super) fn stateful_firewall(site: &Site) -> Result<()> {
+    site.filter(0, "forward", "iifname h1 ct state new drop")?;
+    everyone_works(site, ["p0"; 2])
+}
+
+/// As under gVisor, where asking for a route's MTU fails. So does every other socket option here.
+pub(super) fn without_route_mtus(site: &Site) -> Result<()> {
+    let crippled =
+        "strace -f -o /dev/null -e trace=getsockopt -e inject=getsockopt:error=EOPNOTSUPP";
+    let ping = format!("exec {crippled} $metaroce ping {SERVER} -c 1 --timeout 20s --json");
+    let _server = site.serve("p0", "")?;
+    Ending::of(site.start(0, "p0", &ping)?)?.succeeded()?.says(&["\"mtu\":4096"])
 }
 
 pub(super) fn late_plane(site: &Site) -> Result<()> {
