@@ -77,7 +77,7 @@ impl Default for LossJudge {
 
 impl LossJudge {
     /// The delay of the standing queue.
-    fn queue(&self) -> Duration {
+    pub(super) fn queue(&self) -> Duration {
         self.recent[0].min(self.recent[1]) - self.least
     }
 
