@@ -256,10 +256,14 @@ impl Mcrc {
     }
 
     /// That of a packet which is made of `parts`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of<const N: usize>(&self, parts: [&[u8]; N]) -> [u8; MCRC_LEN] {
         let mut crc = self.0.clone();
-        parts.into_iter().filter(|part| !part.is_empty()).for_each(|part| crc.update(part));
+        for part in &parts {
+            if !part.is_empty() {
+                crc.update(part);
+            }
+        }
         crc.finalize().to_le_bytes()
     }
 }

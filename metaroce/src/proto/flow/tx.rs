@@ -208,8 +208,10 @@ impl<F: Copy> TxWindow<F> {
         while let Ok(delivered @ 1..) = usize::try_from(peer_next.offset_from(self.una))
             && let Some(first) = self.slots.front().filter(|slot| slot.is_on_first_try())
         {
-            let followers = self.slots.iter().take(delivered).skip(1);
-            let count = 1 + followers.take_while(|it| it.follows && it.is_on_first_try()).count();
+            let mut followers = self.slots.range(1..delivered.min(self.slots.len()));
+            let most = followers.len();
+            let count =
+                1 + followers.position(|it| !(it.follows && it.is_on_first_try())).unwrap_or(most);
             settled(first.frame, count as u16, Fate::Delivered, None);
             self.in_flight -= count as u16;
             self.credit_recovery(count as u16);
