@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::{self, Read};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -16,7 +17,7 @@ use crate::units::parse_mtu;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A pcap or pcapng file.
+    /// A pcap or pcapng file, plain or gzipped; `-` for standard input.
     file: PathBuf,
     /// Print one JSON object.
     #[arg(long)]
@@ -44,8 +45,9 @@ fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
 }
 
 pub(crate) fn run(args: &Args) -> Outcome {
-    let name = args.file.display();
-    if args.file.is_dir() {
+    let is_piped = args.file.as_os_str() == "-";
+    let name = if is_piped { "standard input".into() } else { args.file.to_string_lossy() };
+    if !is_piped && args.file.is_dir() {
         return Err(Failure::Usage(format!("{name} is a directory, not a capture")));
     }
     let ports = args.port.clone().unwrap_or(DEFAULT_PORTS);
@@ -57,7 +59,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
             .map_err(|error| Failure::Run(format!("cannot read the key log {path:?}: {error}")))?,
         None => Unsealer::default(),
     };
-    let summary = File::open(&args.file)
+    let file: io::Result<Box<dyn Read>> = match is_piped {
+        true => Ok(Box::new(io::stdin().lock())),
+        false => File::open(&args.file).map(|file| Box::new(file) as _),
+    };
+    let summary = file
         .map_err(CaptureError::Io)
         .and_then(|file| capture::check_sealed(file, ports.clone(), &mut unsealer, &mut checker))
         .map_err(|error| Failure::Run(format!("cannot read {name}: {error}")))?;

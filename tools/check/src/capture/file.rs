@@ -1,9 +1,10 @@
-//! The frames of either file format.
+//! The frames of either file format, plain or gzipped.
 
 use std::error::Error;
 use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
 
+use flate2::read::MultiGzDecoder;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapReadError, PcapReader, PcapTsResolution};
 use pcap_file::pcapng::PcapNgReadError;
@@ -15,6 +16,7 @@ use super::CaptureError;
 const MAX_RECORD: usize = 1 << 20;
 /// A pcapng reader keeps each interface's description, of up to a record's length, in memory.
 const MAX_INTERFACES: usize = 1024;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 /// With microsecond and with nanosecond timestamps, in either byte order.
 const PCAP_MAGICS: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
@@ -31,12 +33,29 @@ pub(super) fn read(
     mut file: impl Read,
     each: &mut dyn FnMut(Frame<'_>),
 ) -> Result<(), CaptureError> {
+    let magic = read_magic(&mut file)?;
+    if magic.starts_with(&GZIP_MAGIC) {
+        let mut file = MultiGzDecoder::new(magic.chain(file));
+        return read_frames(read_magic(&mut file)?, &mut file, each);
+    }
+    read_frames(magic, &mut file, each)
+}
+
+fn read_magic(file: &mut impl Read) -> Result<[u8; 4], CaptureError> {
     let mut magic = [0; 4];
     file.read_exact(&mut magic).map_err(|error| match error.kind() {
         ErrorKind::UnexpectedEof => CaptureError::NotACapture,
         _ => CaptureError::Io(error),
     })?;
-    let file = magic.chain(file);
+    Ok(magic)
+}
+
+fn read_frames(
+    magic: [u8; 4],
+    rest: &mut dyn Read,
+    each: &mut dyn FnMut(Frame<'_>),
+) -> Result<(), CaptureError> {
+    let file = magic.chain(rest);
     let either_order = [u32::from_be_bytes(magic), u32::from_le_bytes(magic)];
     if magic == PCAPNG_MAGIC {
         read_pcapng(file, each)
@@ -58,6 +77,8 @@ fn read_pcap(file: impl Read, each: &mut dyn FnMut(Frame<'_>)) -> Result<(), Cap
         PcapTsResolution::MicroSecond => Duration::from_micros(1),
         PcapTsResolution::NanoSecond => Duration::from_nanos(1),
     };
+    // The high bits say whether frames end in their FCS, which lies beyond the IP packet anyway.
+    let link = DataLink::from(u32::from(header.datalink) & 0xffff);
     // Raw records, because writers often exceed the snapshot length that they declare.
     while let Some(record) = reader.next_raw_packet() {
         let record = record.map_err(failure)?;
@@ -65,7 +86,7 @@ fn read_pcap(file: impl Read, each: &mut dyn FnMut(Frame<'_>)) -> Result<(), Cap
             return Err(CaptureError::Damaged("a record is longer than its frame".into()));
         }
         each(Frame {
-            link: header.datalink,
+            link,
             time: Some(Duration::from_secs(record.ts_sec.into()) + tick * record.ts_frac),
             bytes: &record.data,
             snapped: record.incl_len < record.orig_len,

@@ -1,5 +1,6 @@
 //! `metaroce check`.
 
+use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::{self, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -51,6 +52,41 @@ fn raw(payloads: &[Vec<u8>]) -> Vec<u8> {
 fn damaged(mut packet: Vec<u8>) -> Vec<u8> {
     packet[40] ^= 1;
     packet
+}
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    flate2::read::GzEncoder::new(bytes, Default::default()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+#[test]
+fn reads_a_gzipped_capture_and_reports_one_that_is_cut_off() {
+    let capture = gzipped(&raw(&Vec::from_iter((0..100).map(send))));
+    expect(&capture, &[], 0, json!({"packets": 100}));
+    let found = expect(&capture[..capture.len() - 20], &[], 1, json!({"violations": 0}));
+    assert!(found["error"].as_str().unwrap().contains("cut off"), "{found}");
+    let twice = run(&gzipped(&capture), |command| command);
+    assert!(text(&twice.stderr).contains("not a pcap"), "{twice:?}");
+}
+
+#[test]
+fn reads_standard_input() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    writer.write_all(&raw(&[send(0), send(1)])).unwrap();
+    drop(writer);
+    let output = metaroce().args(["check", "-", "--json"]).stdin(reader).output().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["packets"], 2);
+}
+
+#[test]
+fn reads_frames_that_end_in_their_fcs() {
+    /// The flag, and a length of two 16-bit words.
+    const WITH_FCS: u32 = 0x2400_0000;
+    let frames = [[frame(ETHERNET, &[], &ip(false, PORT, &send(0))), vec![0xfc; 4]].concat()];
+    for capture in [pcap(ETHERNET | WITH_FCS, &frames, WHOLE), pcapng(ETHERNET, &frames, WHOLE)] {
+        expect(&capture, &[], 0, json!({"packets": 1, "unknown_link": 0}));
+    }
 }
 
 #[test]
