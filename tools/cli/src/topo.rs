@@ -49,7 +49,7 @@ struct Units {
     /// The price of a switch, in any currency.
     #[arg(long, value_name = "PRICE", value_parser = parse_figure)]
     switch_cost: Option<f64>,
-    /// The price of a transceiver.
+    /// The price of a transceiver module.
     #[arg(long, value_name = "PRICE", value_parser = parse_figure)]
     transceiver_cost: Option<f64>,
     /// The price of a link's cable.
@@ -58,7 +58,7 @@ struct Units {
     /// The power of a switch, without its transceivers.
     #[arg(long, value_name = "WATTS", value_parser = parse_figure)]
     switch_watts: Option<f64>,
-    /// The power of a transceiver.
+    /// The power of a transceiver module.
     #[arg(long, value_name = "WATTS", value_parser = parse_figure)]
     transceiver_watts: Option<f64>,
 }
@@ -86,14 +86,14 @@ pub(crate) fn run(args: &Args) -> Outcome {
     fabric.twin_port = args.twin_port;
     let sizing = fabric.size().map_err(Failure::usage)?;
 
-    let Sizing { switches, transceivers, links, .. } = sizing;
+    let Sizing { switches, modules, links, .. } = sizing;
     let units = &args.units;
     let cost = total(&[
         (switches, units.switch_cost),
-        (transceivers, units.transceiver_cost),
+        (modules, units.transceiver_cost),
         (links, units.link_cost),
     ]);
-    let watts = total(&[(switches, units.switch_watts), (transceivers, units.transceiver_watts)]);
+    let watts = total(&[(switches, units.switch_watts), (modules, units.transceiver_watts)]);
     let report = Report { fabric, sizing, cost, watts };
     match args.json {
         true => print(serde_json::to_string(&report).map_err(Failure::run)?),
@@ -122,6 +122,7 @@ impl Report {
         table.row(&[&"switches", &switches]);
         table.row(&[&"links", &sizing.links]);
         table.row(&[&"transceivers", &sizing.transceivers]);
+        table.row(&[&"modules", &sizing.modules]);
         if let Some(cost) = cost {
             table.row(&[&"cost", &format!("{cost:.2}")]);
         }

@@ -28,6 +28,18 @@ fn sizes_and_prices_a_fabric() {
 }
 
 #[test]
+fn a_port_that_is_broken_out_has_one_module() {
+    // 64 GPUs fill one switch of 8 ports.
+    let fabric = "--nodes 64 --radix 8 --breakout 8 --transceiver-cost 1 --transceiver-watts 1";
+    for (twin, transceivers, modules) in [("", 128.0, 72.0), ("--twin-port", 96.0, 68.0)] {
+        let found = json(&format!("{fabric} {twin}"));
+        let found =
+            ["transceivers", "modules", "cost", "watts"].map(|key| found[key].as_f64().unwrap());
+        assert_eq!(found, [transceivers, modules, modules, modules]);
+    }
+}
+
+#[test]
 fn the_manual_shows_what_it_prints() {
     let manual = include_str!("../../../../docs/topologies.md");
     let examples: Vec<_> = manual.split("$ metaroce topo").skip(1).collect();

@@ -101,8 +101,10 @@ pub struct Sizing {
     pub cores: u64,
     /// All links, those of the GPUs and those between sites included.
     pub links: u64,
-    /// The optics at both ends of the links.
+    /// The optical ends of the links: two for each, less those that a twin port shares.
     pub transceivers: u64,
+    /// The optics that are bought. A switch port has one, however many ways it is broken out.
+    pub modules: u64,
 }
 
 impl Fabric {
@@ -128,7 +130,10 @@ impl Fabric {
         let in_all = |each: u32| trees * u64::from(each);
         let gpu_ports = self.gpus() * u64::from(self.planes);
         let ports_per_optic = if self.twin_port { 2 } else { 1 };
-        let optics = |ports: u32| ports.div_ceil(ports_per_optic);
+        let optics = |ports_each: u32| {
+            let on_switches = tree.ports_used().map(|ports| in_all(ports.div_ceil(ports_each)));
+            gpu_ports + on_switches.sum::<u64>()
+        };
         Ok(Sizing {
             gpus: self.gpus(),
             tiers: tree.tiers(),
@@ -137,7 +142,8 @@ impl Fabric {
             spines: in_all(tree.spines()),
             cores: in_all(tree.cores),
             links: (gpu_ports + tree.ports_used().map(in_all).sum::<u64>()) / 2,
-            transceivers: gpu_ports + tree.ports_used().map(optics).map(in_all).sum::<u64>(),
+            transceivers: optics(ports_per_optic),
+            modules: optics(ports_per_optic * self.breakout),
         })
     }
 
