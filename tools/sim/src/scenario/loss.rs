@@ -9,7 +9,7 @@ use super::{EIGHT_PLANES, LINE_GBPS, SEEDS, us};
 use crate::cluster::{Cluster, Event};
 use crate::graph::{Cable, Graph};
 use crate::net::{MTU, Switching};
-use crate::roce::Roce;
+use crate::roce::{Roce, Striped};
 use crate::traffic::{Spread, Streams, micros};
 use crate::world::World;
 use crate::{Axis, Error, Plot, Report, Run, Table};
@@ -18,13 +18,15 @@ use crate::{Axis, Error, Plot, Report, Run, Table};
 enum Contender {
     Tuned,
     Defaults,
-    Roce,
+    /// With whichever of these numbers of queue pairs does best.
+    Roce(&'static [u32]),
 }
 
-const CONTENDERS: [(Contender, &str, &str); 3] = [
+const CONTENDERS: [(Contender, &str, &str); 4] = [
     (Contender::Tuned, "Meta-RoCE", "kept_at_1pct"),
     (Contender::Defaults, "With the spec's defaults", "defaults_kept_at_1pct"),
-    (Contender::Roce, "RoCEv2", "roce_kept_at_1pct"),
+    (Contender::Roce(&[1]), "RoCEv2", "roce_kept_at_1pct"),
+    (Contender::Roce(&[1, 4, 16, 64]), "RoCEv2, best of 1 to 64 QPs", "roce_best_kept_at_1pct"),
 ];
 
 pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
@@ -48,7 +50,7 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
     }
     report.tables.push(table);
     let axes = (Axis::log("Packets lost (%)"), Axis::linear("Payload (Gbit/s)"));
-    let mut plot = Plot::new("loss", "One queue pair, 800G, 10 µs round trip", axes.0, axes.1);
+    let mut plot = Plot::new("loss", "One connection, 800G, 10 µs round trip", axes.0, axes.1);
     let one_percent = percents.partition_point(|&percent| percent < 1.0);
     for ((_, label, key), curve) in CONTENDERS.iter().zip(&curves) {
         plot.add(label, percents.iter().zip(*curve).skip(1).map(|(&x, rate)| (x, rate.mean)));
@@ -66,10 +68,13 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
 
 fn simulate(run: &Run<'_>, contender: Contender, loss: f64, seed: u64) -> Result<f64, Error> {
     let switching = Switching { loss, ..Switching::default() };
-    if let Contender::Roce = contender {
+    if let Contender::Roce(counts) = contender {
         // A queue pair of RoCEv2 has one path, so it gets the whole rate on one port.
         let graph = Graph::star(2, 1, Cable { gbps: LINE_GBPS as u32, ..EIGHT_PLANES });
-        return goodput(run, World::new(&graph, switching, Roce::new(&graph, seed), seed)?);
+        return counts.iter().try_fold(0.0, |best, &qps| {
+            let world = World::new(&graph, switching, Roce::new(&graph, seed), seed)?;
+            Ok(goodput(run, Striped::new(Box::new(world), qps))?.max(best))
+        });
     }
     let mut world = run.world(&Graph::star(2, 8, EIGHT_PLANES), switching, seed)?;
     if let Contender::Defaults = contender {

@@ -44,4 +44,5 @@ fn loss() {
     assert_eq!((figure(&report, "rate_gbps"), figure(&report, "rtt_us")), (800.0, 10.0));
     assert!((0.3..0.5).contains(&figure(&report, "defaults_kept_at_1pct")));
     assert!(figure(&report, "roce_kept_at_1pct") < 0.5);
+    assert!(figure(&report, "roce_best_kept_at_1pct") > 0.6, "a fair baseline");
 }
