@@ -9,16 +9,9 @@ const SIZE_UNITS: [(&str, usize); 4] =
 /// The longest duration that an option takes, which keeps deadlines far from overflow.
 const LONGEST: Duration = Duration::from_hours(365 * 24);
 
-/// Reads `4096`, `64KiB` or `1M`. `kB` and its like are refused, since people disagree on them.
 pub(crate) fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = if unit.is_empty() { "B" } else { unit.trim_start() };
-    SIZE_UNITS
-        .iter()
-        .find(|(name, _)| unit.eq_ignore_ascii_case(name) || unit.eq_ignore_ascii_case(&name[..1]))
-        .and_then(|(_, scale)| number.parse::<usize>().ok()?.checked_mul(*scale))
-        .ok_or("expected a size such as 4096, 64KiB or 1MiB")
+    let size = metaroce_sim::parse_size(text).and_then(|bytes| bytes.try_into().ok());
+    size.ok_or("expected a size such as 4096, 64KiB or 1MiB")
 }
 
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {

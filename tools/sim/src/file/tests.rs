@@ -26,7 +26,7 @@ fn every_pattern_finishes_on_both_transports() {
     for transport in ["", "transport = 'rocev2'\nqps = 2\n[switch]\npfc = true\n"] {
         for (pattern, connections) in patterns {
             let traffic =
-                format!("[[traffic]]\npattern = {pattern}\nsize = 100001\nmessage = '64KiB'");
+                format!("[[traffic]]\npattern = {pattern}\nsize = 100001\nmessage = '64K'");
             let report = simulate(&format!("{transport}{FABRIC}{traffic}"), 1);
             assert_eq!(report["traffic"][0]["finished"], connections, "{report}");
             let bytes = number(&report, "/traffic/0/gbps")

@@ -71,13 +71,7 @@ impl<'de> Deserialize<'de> for Size {
         read(from, "a size such as 4096, \"64KiB\" or \"1GiB\"", |scalar| match scalar {
             Scalar::Integer(bytes) => bytes.try_into().ok().map(Self),
             Scalar::Float(_) => None,
-            Scalar::Text(text) => {
-                let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
-                let count: u64 = text.strip_suffix(unit)?.parse().ok()?;
-                let is_unit = |name: &&str| unit.trim_start().eq_ignore_ascii_case(name);
-                let power = ["B", "KiB", "MiB", "GiB", "TiB"].iter().position(is_unit)?;
-                count.checked_mul(1 << (10 * power)).map(Self)
-            }
+            Scalar::Text(text) => crate::parse_size(text).map(Self),
         })
     }
 }
