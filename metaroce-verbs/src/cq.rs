@@ -62,7 +62,7 @@ impl Cq {
 
     /// Makes a wait report the failure of its only connection, even if that has nothing to flush.
     pub(crate) fn report_idle_failure(&self) {
-        self.context().device.with(|engine, _| engine.want_last_word(self.id()));
+        self.context().device.with(|engine, _| engine.want_failure_report(self.id()));
     }
 
     pub(crate) fn signal(&self) -> Notification {
@@ -108,7 +108,7 @@ impl Cq {
     /// What ends a wait: a completion, or the news that none will ever come.
     fn take_or_give_up(&self) -> impl FnMut(&mut Engine) -> Option<Wc> + use<> {
         let id = self.id();
-        move |engine| engine.poll_completion(id).or_else(|| engine.poll_last_word(id))
+        move |engine| engine.poll_completion(id).or_else(|| engine.poll_failure_report(id))
     }
 
     /// The oldest completion, if there is one. Polling an empty queue runs the device for one

@@ -9,11 +9,11 @@ use crate::wire::QpNum;
 /// What one queue pair asks of another that has the same peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Call {
-    /// It is first in line for the shared window, which has room.
+    /// The queue pair that is called may send again, or is now first in line to.
     Send,
-    /// It is its turn to ask after its counterpart.
+    /// It is the called queue pair's turn to send a keepalive echo.
     Ask,
-    /// The whole device has stopped answering.
+    /// The whole peer device has stopped answering, so an idle queue pair should fail too.
     GiveUp,
 }
 
@@ -22,12 +22,12 @@ pub(crate) enum Call {
 pub(crate) struct Needs {
     pub timer: Option<Time>,
     pub acks: bool,
-    /// Until when it holds an ack back.
+    /// The deadline of an ack that is held back in the hope of travelling with a reply.
     pub held_ack: Option<Time>,
     pub data: bool,
 }
 
-/// A queue pair's entries in the agenda, so that it gets none twice.
+/// Records which entries a queue pair has in the agenda, so that it is never entered twice.
 #[derive(Debug, Default)]
 pub(crate) struct Ticket(Needs);
 
@@ -51,11 +51,12 @@ pub(crate) struct Agenda {
     /// only put a deadline off do not touch it.
     timers: BTreeSet<(Time, QpNum)>,
     acking: VecDeque<QpNum>,
-    /// Held acks are due in microseconds and mostly leave sooner, so they stay out of `timers`.
+    /// The deadlines of held acks. They are microseconds away and the ack mostly leaves sooner, so
+    /// a plain queue is cheaper than `timers`.
     holding: VecDeque<(Time, QpNum)>,
     /// The queue pairs that may be able to send data, in turn (7.2).
     sending: VecDeque<QpNum>,
-    /// The turns in a row that the first of them has had.
+    /// How many turns in a row the queue pair at the front of `sending` has had.
     streak: u16,
     calls: VecDeque<(QpNum, Call)>,
 }
@@ -129,7 +130,8 @@ impl Agenda {
         self.sending.pop_front()
     }
 
-    /// Ends the turn of `qp`. If it is back in line it goes on, for `most` turns in a row.
+    /// Ends the turn of `qp`. If it has more to send it stays at the front, for up to `most` turns
+    /// in a row.
     pub(crate) fn end_turn(&mut self, qp: QpNum, most: u16) {
         let streak = std::mem::take(&mut self.streak) + 1;
         if streak < most && self.sending.back() == Some(&qp) {

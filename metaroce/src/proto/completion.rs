@@ -38,7 +38,7 @@ impl Wc {
     /// The `wr_id` of a completion that reports the end of a connection that had nothing posted.
     pub const NO_REQUEST: u64 = u64::MAX;
 
-    /// This completion if it succeeded, otherwise its status. The buffers go with a failure.
+    /// This completion if it succeeded, otherwise its status. A failure drops the buffers.
     pub fn ok(self) -> Result<Self, WcStatus> {
         match self.status {
             WcStatus::Success => Ok(self),
@@ -48,7 +48,8 @@ impl Wc {
 
     /// The message, if it lies wholly in the first buffer and that is not part of a region.
     ///
-    /// A receive that a write or a read with immediate consumed has none: its buffers are untouched.
+    /// There is no message if a write or a read with immediate consumed the receive, because those
+    /// leave its buffers untouched.
     pub fn data(&self) -> Option<&[u8]> {
         let untouched =
             matches!(self.opcode, WcOpcode::RecvRdmaWithImm | WcOpcode::RecvReadWithImm);
@@ -131,7 +132,8 @@ pub enum WcStatus {
     /// The queue went into error before this request was carried out in full.
     #[error("flushed because the queue is in error")]
     WrFlushErr,
-    /// All of its data was delivered, but the queue went into error before its turn (5.3.3).
+    /// All of its data was delivered, but the queue went into error before it could complete
+    /// (5.3.3).
     #[error("delivered, but flushed because the queue is in error")]
     CompleteFlushed,
     /// The response did not match the request.

@@ -47,7 +47,7 @@ counters! {
     bytes_received,
     /// Data packets that arrived marked Congestion Experienced.
     ce_received,
-    /// Marks that the peer reported.
+    /// Congestion marks on our packets that the peer reported.
     cnp_received,
 
     /// Retransmissions of any kind.
@@ -62,9 +62,9 @@ counters! {
     necessary_retransmits_received,
     /// Retransmissions received of packets that had already arrived.
     spurious_retransmits_received,
-    /// The needed ones that a timeout caused.
+    /// Retransmissions received that a timeout caused, and that were needed.
     necessary_timeouts_received,
-    /// The spurious ones that a timeout caused.
+    /// Retransmissions received that a timeout caused, of packets that had already arrived.
     spurious_timeouts_received,
     /// Expiries of a flow's retransmission timer.
     timeouts,
@@ -75,9 +75,9 @@ counters! {
 
     /// Acknowledgments sent, of any status.
     acks_sent,
-    /// Those that reported a mark.
+    /// Acknowledgments sent that reported a congestion mark.
     acks_sent_with_cnp,
-    /// Those that reported a gap.
+    /// Acknowledgments sent that reported a gap.
     sacks_sent,
     /// Acknowledgments received and applied, of any status.
     acks_received,
@@ -94,9 +94,9 @@ counters! {
     hrnr_received,
     /// RNR-Cancels sent.
     rnr_cancels_sent,
-    /// RNR-Cancels that ended a hold.
+    /// RNR-Cancels received that ended a backoff.
     rnr_cancels_applied,
-    /// RNR-Cancels that found nothing to end.
+    /// RNR-Cancels received when there was no backoff to end.
     rnr_cancels_dropped,
 
     /// Flow ID Unsupported NAKs sent.
@@ -166,7 +166,7 @@ counters! {
     dropped_duplicate,
     /// Data packets beyond the receive window.
     dropped_out_of_window,
-    /// Data packets from an earlier trip round the FSNs, or an earlier life of the queue pair.
+    /// Data packets sent before their flow's FSNs last wrapped, or before the queue pair was reset.
     dropped_stale,
     /// Writes of no bytes, which the wire forbids.
     dropped_zero_length,
@@ -190,7 +190,8 @@ counters! {
     dropped_datagram_no_receive,
     /// Unreliable datagrams that were longer than their receive.
     dropped_datagram_too_long,
-    /// Answers that were not sent because too many were waiting, or went to strangers.
+    /// Answers that were not sent because too many were queued, or because of the rate limit on
+    /// answers.
     replies_suppressed,
     /// Asynchronous events that were lost because nobody read the earlier ones.
     events_lost,

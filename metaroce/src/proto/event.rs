@@ -35,7 +35,8 @@ pub enum Event {
     },
     /// A completion queue was full, and lost a completion.
     CqErr(CqId),
-    /// A completion of this tag was lost to a full completion queue. Reported once a tag.
+    /// A completion of this tag was lost to a full completion queue. It is reported once for each
+    /// tag.
     CompletionLost {
         /// The queue pair.
         qp_num: QpNum,

@@ -40,7 +40,7 @@ impl Host {
         self.sharing.share(self.now, self.ports.total_gbps().min(self.receive_gbps))
     }
 
-    /// A way to `to` for a packet that belongs to no flow, from the next source port in turn.
+    /// A route to `to` for a packet that belongs to no flow, from the next source port in turn.
     pub(crate) fn route_to(&mut self, port: u8, to: SocketAddr, dscp: u8) -> Route {
         let entropy = self.ports.draw_entropy(|_| false);
         self.pins.apply(Route { port, entropy, to, tos: dscp << 2 })
@@ -57,7 +57,7 @@ impl Host {
         })
     }
 
-    /// Makes a connection a member of its peer device, and a holder of its survey.
+    /// Adds a connection to the state of its peer device, and keeps its survey alive.
     pub(crate) fn join_peer(&mut self, attr: &RtrAttr) -> PeerId {
         let survey = attr.survey.and_then(|id| Some((id, self.surveys.get(id)?)));
         let survey = survey.filter(|(_, survey)| survey.plan().pairs == attr.pairs);

@@ -65,8 +65,9 @@ pub trait Outlet {
     /// Sends the train, which is never empty.
     fn send(&mut self, route: &Route);
 
-    /// Sends as one train the packets, if any, that `packets` gives to the function that it gets.
-    /// Their payloads stay where they are until this returns, so an outlet need not copy them.
+    /// Calls `packets` with a function that adds a packet, and sends what was added, if anything,
+    /// as one train. Their payloads stay where they are until this returns, so an outlet need not
+    /// copy them.
     fn send_train<'a>(
         &mut self,
         route: &Route,
@@ -99,8 +100,9 @@ pub trait Outlet {
 pub struct PacketRun<'a> {
     pub(crate) first: Header,
     pub(crate) count: u16,
-    /// The length of each payload, and all of them end to end.
+    /// The length of each payload.
     pub(crate) len: usize,
+    /// All the payloads, end to end.
     pub(crate) payloads: Payload<'a>,
     /// Whether the last of several packets asks for an ack, even if the others do not.
     pub(crate) last_asks: bool,
@@ -143,7 +145,8 @@ impl<'a> PacketRun<'a> {
                 if copied { packet_len } else { 0 }
             }
         };
-        // Only now: copies that follow each other without a pause read memory a tenth faster.
+        // The mCRCs are computed after all the copies, because copies that follow each other
+        // without a pause read memory a tenth faster.
         wire::seal_all(&mut out[..end], packet_len);
         end
     }
@@ -291,7 +294,7 @@ impl TrainShape {
         (MAX_TRAIN_BYTES as u32 / len as u32) as u16
     }
 
-    /// Adds up to `wanted` packets of `len` bytes, and returns how many may come next.
+    /// Adds up to `wanted` packets of `len` bytes, and returns how many fitted.
     pub(crate) fn admit(&mut self, len: usize, wanted: u16) -> u16 {
         if self.segment == 0 {
             self.segment = len;

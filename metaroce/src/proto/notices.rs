@@ -11,9 +11,10 @@ use super::Route;
 use super::limits::MAX_QPS;
 use crate::wire::{Header, QpNum};
 
-/// How many may wait, whoever they are from. Whatever asked for one that is dropped will ask again.
+/// How many notices may wait in all. Dropping one is safe: the peer repeats whatever caused it.
 const SHARED: usize = 4096;
-/// How many more, without payload, each queue pair may add. So one peer cannot crowd out another's.
+/// How many notices without payload each queue pair may have waiting even when the queue is full,
+/// so that one peer cannot crowd out the answers to another.
 const RESERVED: u32 = 4;
 
 #[derive(Debug)]

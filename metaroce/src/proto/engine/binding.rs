@@ -1,4 +1,4 @@
-//! What an engine needs to know when a key proves which device a packet is from.
+//! What a device with a key asks of its engine, once it has authenticated a packet's sender.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -7,8 +7,9 @@ use crate::proto::PortPair;
 use crate::wire::{DecodeError, Header};
 
 impl Engine {
-    /// Whether the device that listens at `peer` on our `port` may send a packet with
-    /// `header`. A connection is only for the device that it leads to; the rest is for anybody.
+    /// Whether the device that listens at `peer` on our `port` may send a packet with `header`. A
+    /// connection takes packets only from the device that it is connected to. Anybody may send one
+    /// that belongs to no connection.
     pub(crate) fn admits(&self, header: &Header, port: u8, peer: SocketAddr) -> bool {
         let qp = self.qps.get(&header.dst_qp).filter(|qp| qp.peer() == Some(header.src_qp));
         let is_peer = |PortPair { local, addr, .. }| {
@@ -19,7 +20,7 @@ impl Engine {
         qp.is_none_or(|qp| self.host.peers[qp.peer_id()].pairs.iter().any(is_peer))
     }
 
-    /// Counts a packet that was proven, but is not one of ours.
+    /// Counts a packet that was authentic but could not be decoded.
     pub(crate) fn count_undecodable(&mut self, error: DecodeError) {
         self.counters.count_undecodable(error);
     }

@@ -16,10 +16,11 @@ const SLOT: usize = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Directory {
-    /// Whether we tell our addresses.
+    /// Whether we answer queries.
     announced: bool,
-    /// The nonce of our latest query, and its answer.
+    /// The nonce of our latest query.
     asked: Option<[u8; 8]>,
+    /// The answer to that query, until it is read.
     theirs: Option<Vec<IpAddr>>,
 }
 
@@ -30,8 +31,9 @@ impl Engine {
         self.directory.announced = true;
     }
 
-    /// Asks the device at `to` once for the addresses of its ports. `nonce` should be random; a
-    /// new one forgets the query before. An answer is announced as an echo reply is.
+    /// Asks the device at `to` once for the addresses of its ports. `nonce` should be random; a new
+    /// one forgets the query before. An answer raises
+    /// [`Notification::Echo`](super::Notification::Echo).
     #[doc(hidden)] // For the C library.
     pub fn ask_planes(&mut self, port: u8, to: SocketAddr, nonce: u64) -> Result<(), Error> {
         let (host, nonce) = (&mut self.host, nonce.to_be_bytes());
@@ -57,7 +59,7 @@ impl Engine {
         self.directory.theirs.take()
     }
 
-    /// Says whether a control packet of type `kind` was one of these two, and was wanted.
+    /// Answers a query or takes an answer. Returns false if the packet is neither, or is unwanted.
     pub(super) fn handle_planes(
         &mut self,
         arrival: &Arrival,

@@ -55,7 +55,8 @@ pub struct EngineConfig {
     pub port_gbps: u32,
     /// The most that the device can take in, in Gbit/s, if that is less than its ports carry.
     pub receive_gbps: u32,
-    /// How long a queue pair counts as a sender after its last packet (6.3.1).
+    /// For how long after its last packet a peer's queue pair is given a share of the receive rate
+    /// (6.3.1).
     pub sender_period: Duration,
     /// How many source ports each port has for [`Route::entropy`](super::Route::entropy) to pick.
     pub entropy_values: u16,
@@ -142,20 +143,22 @@ pub struct Engine {
     next_qp: u32,
     pds: u64,
     profile: Arc<Profile>,
-    /// What no living connected queue pair accounts for.
+    /// The counts of the device itself, of datagram queue pairs, and of queue pairs that are gone.
     counters: Counters,
-    /// Paces the answers to senders that we have no connection with.
+    /// Limits the rate of answers to senders that we have no connection with.
     strangers: RateLimit,
-    /// Paces the answers to surveys apart, so that a flood of other packets fails no set-up.
+    /// A separate limit for answers to survey probes, so that a flood of other packets cannot make
+    /// a connection's set-up fail.
     probers: RateLimit,
     udp_port: u16,
     promises_send_last: bool,
     /// The source queue pair of [`post_echo`](Self::post_echo), and the answers to it.
     echo_qp: QpNum,
     echo_replies: VecDeque<EchoReply>,
+    /// Whether a [`Notification::Echo`] is due.
     fresh_echo: bool,
     directory: Directory,
-    /// How many trains in a row have gone ahead of a lower class that was waiting.
+    /// How many trains of notices or acks in a row were sent while acks or data waited.
     overtakes: u32,
     /// Kept between turns so that planning one allocates nothing.
     turn: Turn,
@@ -223,7 +226,8 @@ impl Engine {
         Ok((qp.ok_or(Error::NotFound("queue pair"))?, &mut self.host))
     }
 
-    /// Finishes what one queue pair could not do by itself.
+    /// Ends each call: serves what queue pairs have asked of each other, and deals with completions
+    /// that were lost.
     #[inline]
     fn settle(&mut self) {
         while self.host.agenda.has_calls() || !self.host.stores.overflowed.is_empty() {
@@ -240,7 +244,8 @@ impl Engine {
         }
     }
 
-    /// Deals with the tags whose completions were lost, which may lose more.
+    /// Tells the tags whose completions were lost. One that fails flushes its work, which may
+    /// overflow a queue again.
     fn report_overflows(&mut self) {
         while let Some((qp, tag)) = self.host.stores.overflowed.pop_front() {
             if let Ok((qp, host)) = self.qp(qp) {
@@ -265,7 +270,8 @@ impl Engine {
         }
     }
 
-    /// Reports the largest MTU that the link of `port` carries, to be named if that ends a connection.
+    /// Reports the largest MTU that the link of `port` carries, so that a connection that dies
+    /// because it fell can end with [`WcStatus::LocMtuErr`].
     pub fn set_link_mtu(&mut self, port: u8, mtu: Option<Mtu>) {
         if let Some(known) = self.host.ports.mtus.get_mut(usize::from(port)) {
             *known = mtu;

@@ -109,12 +109,13 @@ impl Engine {
         qp.queues_mut().add_tag(tag, attr, &mut host.stores)
     }
 
-    /// Gives a tag first numbers of its own for sending, before RTS (10.3).
+    /// Gives a tag its own first MSN and CSN for sending, instead of the queue pair's (10.3). Call
+    /// it before RTS.
     pub fn set_tag_sq_psn(&mut self, qp: QpNum, tag: Tag, psn: Psn) -> Result<(), Error> {
         self.qp(qp)?.0.queues_mut().set_sq_psn(tag, psn)
     }
 
-    /// Gives a tag first numbers of its own for receiving, before RTR.
+    /// Gives a tag its own first MSN and CSN for receiving. Call it before RTR.
     pub fn set_tag_rq_psn(&mut self, qp: QpNum, tag: Tag, psn: Psn) -> Result<(), Error> {
         self.qp(qp)?.0.queues_mut().set_rq_psn(tag, psn)
     }

@@ -3,8 +3,8 @@
 use super::Engine;
 use crate::proto::{Outlet, Payload, Time};
 
-/// How many trains may go ahead of a class that waits. A peer can provoke answers as fast as we
-/// can send them, so strict priority would let it stop all other traffic.
+/// How many trains of notices or acks may go in a row while acks or data wait. A peer can provoke
+/// answers as fast as we can send them, so strict priority would let it stop all other traffic.
 const MAX_OVERTAKES: u32 = 32;
 
 impl Engine {
@@ -45,7 +45,8 @@ impl Engine {
         while let Some(num) = self.host.agenda.next_to_send() {
             let host = &mut self.host;
             if out_of_turn && let Some(qp) = self.qps.get_mut(&num) {
-                // A request's ack still precedes its reply.
+                // Data is going ahead of acks, but the ack of a request must still precede its
+                // reply.
                 qp.send_acks(host, false, out);
             }
             let sent = match self.qps.get_mut(&num) {

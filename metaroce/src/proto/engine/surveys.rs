@@ -25,8 +25,8 @@ impl Engine {
         self.promises_send_last = promised;
     }
 
-    /// Starts to prove the ways of `plan`, or shares a survey that does. It gives up after `limit`
-    /// without an answer. Its end is announced as an echo reply is.
+    /// Starts to probe the paths of `plan`, or joins a survey that already does. It gives up after
+    /// `limit` without an answer. Its end raises [`Notification::Echo`](super::Notification::Echo).
     pub fn start_survey(
         &mut self,
         now: Time,
@@ -50,7 +50,7 @@ impl Engine {
         self.host.surveys.get(id)?.findings()
     }
 
-    /// Has `cq` get a completion with `wr_id` and queue pair zero once a survey has settled.
+    /// Asks for a completion on `cq`, with `wr_id` and queue pair zero, once a survey has settled.
     pub fn announce_survey(&mut self, id: SurveyId, cq: CqId, wr_id: u64) {
         self.step_survey(id, |survey| {
             survey.audience.push((cq, wr_id));
@@ -131,7 +131,8 @@ impl Engine {
         }
     }
 
-    /// An answer is as long as its probe: it proves the way back, and amplifies nothing.
+    /// The answer is as long as the probe. So it proves that this size also fits the way back, and
+    /// cannot be used to amplify a flood.
     fn answer_probe(
         &mut self,
         arrival: &Arrival,
@@ -144,7 +145,8 @@ impl Engine {
             self.counters.dropped_control += 1;
             return true;
         }
-        // Those who were told our name are peers. A whole job of them may ask at once.
+        // Only peers know our name. They are not limited, since every rank of a job may probe at
+        // once.
         if names[1] != host.surveys.name() && !self.probers.allows(host.now, 0) {
             self.counters.replies_suppressed += 1;
             return true;

@@ -46,7 +46,7 @@ impl Engine {
             shared.depth,
             &mut stores.regions,
         )?);
-        // One receive wakes one sender: all of them at once would only be refused again.
+        // Only one sender is told of each receive. If all were, all but one would be refused again.
         while let Some((qp, tag)) =
             self.host.stores.srqs.get_mut(srq).and_then(|shared| shared.waiters.pop_front())
         {
@@ -66,16 +66,18 @@ impl Engine {
         self.host.stores.cqs.pop(cq)
     }
 
-    /// Marks `cq` as one connection's own, so that [`poll_last_word`](Self::poll_last_word) works.
+    /// Marks `cq` as serving a single connection, so that
+    /// [`poll_failure_report`](Self::poll_failure_report) works.
     #[doc(hidden)] // For the verbs.
-    pub fn want_last_word(&mut self, cq: CqId) {
-        self.host.stores.cqs.want_last_word(cq);
+    pub fn want_failure_report(&mut self, cq: CqId) {
+        self.host.stores.cqs.want_failure_report(cq);
     }
 
-    /// Once, a completion for the failure of the connection, if no other has reported it.
+    /// A completion that reports the failure of the connection of `cq`, if it had no work to fail
+    /// with. It is returned once.
     #[doc(hidden)] // For the verbs.
-    pub fn poll_last_word(&mut self, cq: CqId) -> Option<Wc> {
-        self.host.stores.cqs.take_last_word(cq)
+    pub fn poll_failure_report(&mut self, cq: CqId) -> Option<Wc> {
+        self.host.stores.cqs.take_failure_report(cq)
     }
 
     /// Asks for one [`Notification::Completion`] when `cq` next gets a completion.

@@ -1,28 +1,28 @@
-//! Tells a flow's packets from those of an earlier trip round its FSNs, or of an earlier life of
-//! its queue pair. Only their timestamps differ (8.2.2).
+//! Detects stale packets: those sent before a flow's FSNs last wrapped, or before its queue pair
+//! was reset. Only the timestamp (8.2.2) tells such a packet from a new one.
 //!
 //! RFC 7323 asks just that a timestamp be no older than the last. Here that is not enough, because
-//! timestamps come round in 4.29 s. So a packet must also show the time that its sender's clock
-//! should show by now. That clock may count anything, and its rate is learnt from the first half
-//! of the FSNs, in which no packet can be taken for another.
+//! timestamps wrap in 4.29 s. So a packet must also show the time that its sender's clock should
+//! show by now. That clock may tick at any rate. We learn the rate during the first half of the
+//! FSNs, when no FSN can have been used twice.
 
 use std::time::Duration;
 
 use crate::proto::Time;
 use crate::wire::{Fsn, Meth, Timestamp};
 
-/// How much longer than the one before, and how much less long than the quickest so far, a packet
-/// may have travelled, in nanoseconds.
+/// How much longer than the previous packet a fresh one may have travelled, in nanoseconds.
 const MAX_LATE: f64 = 250e6;
+/// How much quicker than the quickest packet so far it may have been.
 const MAX_EARLY: f64 = 10e6;
 /// By what share two clocks of the same nominal rate may disagree.
 const DRIFT: f64 = 1.0 / 1024.0;
-/// The rate is measured over gaps in which a clock of up to 4 GHz cannot have come half round,
-/// and is used once they add up to enough.
+/// The rate of the sender's clock is measured only over gaps between packets that are too short for
+/// a 4 GHz clock to wrap halfway. It is used once they add up to `MIN_MEASURED_SPAN`.
 const MAX_MEASURED_GAP: f64 = 500e6;
 const MIN_MEASURED_SPAN: f64 = 100e6;
 /// A sender is alive, whatever its timestamps say, if it is stuck on one FSN for this long and
-/// retransmits this often. Packets that were merely held show neither.
+/// retransmits this often. Old packets that the network delayed do neither.
 const STUCK_FOR: Duration = Duration::from_millis(100);
 const STUCK_RETRANSMISSIONS: u8 = 3;
 
@@ -30,14 +30,15 @@ const STUCK_RETRANSMISSIONS: u8 = 3;
 #[derive(Clone, Copy, Debug)]
 struct Reading {
     stamp: Timestamp,
-    /// The same without wrap, from any origin.
+    /// `stamp` extended to 64 bits, from any origin.
     ticks: i64,
     at: Time,
     /// How much longer that packet travelled than the quickest, in nanoseconds.
     lateness: f64,
 }
 
-/// Packets that looked stale, all with one UNA, and none that looked fresh between them.
+/// An unbroken series of packets that looked stale and have the same UNA. It may be a live sender
+/// whose clock has jumped.
 #[derive(Clone, Copy, Debug)]
 struct Doubt {
     una: Fsn,
@@ -48,7 +49,7 @@ struct Doubt {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Freshness {
-    /// Whether a packet could be taken for another, so that timestamps must be checked.
+    /// Whether an FSN may have been used before, so that timestamps must be checked.
     guarding: bool,
     latest: Option<Reading>,
     /// The ticks and the nanoseconds that the rate is measured from.
@@ -57,18 +58,20 @@ pub(crate) struct Freshness {
     floor: i64,
     /// A first transmission, whose tick becomes the floor once all FSNs up to it have arrived.
     next_floor: Option<(Fsn, i64)>,
-    /// Until a packet of this life is taken: the earliest that the first can arrive.
+    /// After a reset, the earliest time at which a packet of the new connection can arrive. The
+    /// first such packet clears it.
     born: Option<Time>,
     doubt: Option<Doubt>,
 }
 
 impl Freshness {
-    /// For a flow of a queue pair's next life, none of whose packets can arrive before `born`.
+    /// The state for a flow of the connection that follows a reset, none of whose packets can
+    /// arrive before `born`.
     pub(crate) fn next_life(&self, born: Time) -> Self {
         Self { guarding: true, next_floor: None, born: Some(born), doubt: None, ..*self }
     }
 
-    /// Whether the packet belongs to this trip round the FSNs. `new` says that its FSN is unspent.
+    /// Whether the packet is fresh. `new` says that the flow has not yet received its FSN.
     #[inline]
     pub(crate) fn admits(&mut self, meth: &Meth, new: bool, now: Time) -> bool {
         if !self.guarding && !new || self.is_same_train(meth, now) {
@@ -95,7 +98,7 @@ impl Freshness {
         self.born.is_none() && self.latest.is_some_and(same)
     }
 
-    /// Notes that the packet last admitted has spent its FSN, and that `next` is the first missing.
+    /// Notes that the packet last admitted was recorded, and that `next` is the first missing FSN.
     #[inline]
     pub(crate) fn on_recorded(&mut self, meth: &Meth, next: Fsn) {
         self.guarding |= meth.fsn.before(Fsn(0));
@@ -130,7 +133,8 @@ impl Freshness {
         if excess < DRIFT * span + MAX_EARLY {
             at_rate(1.0, DRIFT)
         } else if excess < span / 4.0 + 2.0 * MAX_MEASURED_GAP {
-            // Stalls can distort the measurement this much, so it may count nanoseconds after all.
+            // Stalls can distort the measured rate this much, so the clock may count nanoseconds
+            // after all.
             measured().or_else(|| at_rate(1.0, DRIFT))
         } else {
             measured()

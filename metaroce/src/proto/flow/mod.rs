@@ -12,4 +12,4 @@ pub(crate) use reorder::Reordering;
 pub(crate) use rtt::Rtt;
 pub(crate) use rx::{RxWindow, Screening};
 pub(crate) use timer::{Expiry, FlowTimer};
-pub(crate) use tx::{Cause, Discard, Fate, Repair, TxWindow};
+pub(crate) use tx::{Cause, DropReason, Fate, Repair, TxWindow};

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 /// The wait is at most this many round trips, by when a probe would have been sent anyway.
 const MAX_ROUNDS: u32 = 2;
-/// Once there is reordering, it is at least this share of one.
+/// Once reordering has been seen, the wait is at least a round trip divided by this.
 const LEAST_DIVISOR: u32 = 4;
-/// Each packet that was really lost takes this share off it.
+/// Each packet that was really lost shortens the wait by the wait divided by this.
 const DECAY_DIVISOR: u32 = 32;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,8 +19,9 @@ impl Reordering {
         self.0
     }
 
-    /// A packet that was taken for lost has made the trip in `took`, where the `usual` one takes that.
-    /// As others are as much quicker as it was slower, it was overtaken by twice the difference.
+    /// A packet that was taken for lost has arrived after `took`, where the `usual` trip is
+    /// shorter. Others may be early by as much as it was late, so the wait must cover twice the
+    /// difference.
     pub(crate) fn on_false_loss(&mut self, took: Duration, usual: Duration) {
         let needed = (2 * took.saturating_sub(usual)).max(usual / LEAST_DIVISOR);
         self.0 = self.0.max(needed).min(MAX_ROUNDS * usual);

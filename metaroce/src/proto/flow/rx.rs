@@ -2,8 +2,8 @@
 
 use crate::wire::{Ack, AckStatus, Backoff, Bits256, Fsn};
 
-/// How far ahead of our window a packet's UNA may lie. A sender skips FSNs that we never saw
-/// when it gives up their tag; a packet from a former trip round the FSN space skips anywhere.
+/// How far ahead of our window a packet's UNA is believed. A sender skips a few FSNs when their tag
+/// fails, but the UNA of a stale packet could point anywhere.
 const MAX_UNA_LEAP: u16 = 1024;
 
 /// What a flow makes of an FSN.
@@ -43,7 +43,8 @@ impl RxWindow {
         }
     }
 
-    /// How many FSNs the sender has given up on, by the word of a packet in or ahead of the window.
+    /// How many FSNs the sender has given up on, going by the UNA of a packet in or ahead of the
+    /// window. Zero if that UNA is not believable.
     fn leap(&self, fsn: Fsn, una: Fsn) -> usize {
         let leap = una.since(self.next);
         if leap <= MAX_UNA_LEAP.min(fsn.since(self.next)) { leap.into() } else { 0 }

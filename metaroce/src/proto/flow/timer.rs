@@ -26,7 +26,7 @@ pub(crate) struct FlowTimer {
     probes: u8,
     /// Timeouts since the last ack.
     timeouts: u32,
-    /// When the last packet before them was sent.
+    /// When the flow last sent before its timer began to expire.
     silent_since: Time,
 }
 
@@ -41,8 +41,8 @@ impl FlowTimer {
         self.timeout_at = now + doubled(rto, doublings, rules.max_rto.max(rto));
     }
 
-    /// An ack may bring the timeout forward but never puts it off. With nothing left in the
-    /// network there is no `rto`, and the next transmission sets one.
+    /// An ack may bring the timeout forward but never puts it off. `rto` is `None` if the flow has
+    /// nothing left in the network; its next transmission then sets the timeout.
     pub(crate) fn on_ack(&mut self, now: Time, rto: Option<Duration>) {
         self.last_heard = now;
         self.probes = 0;
@@ -86,7 +86,8 @@ impl FlowTimer {
         if now < deadline {
             return None;
         }
-        // After a stall of our own both may be due, and the milder one is tried first.
+        // After a stall of our own process both a probe and the timeout may be due. The probe is
+        // cheaper, so it is tried first.
         let expiry = if deadline < self.timeout_at {
             self.probes += 1;
             Expiry::Probe

@@ -17,7 +17,7 @@ pub(crate) enum Cause {
     NotReady,
 }
 
-/// How a packet left the tracker's care.
+/// What an ack said of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
     Delivered,
@@ -35,7 +35,7 @@ pub(crate) struct Repair {
 
 /// Why an ack is not applied (4.2.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Discard {
+pub(crate) enum DropReason {
     Stale,
     CumulativeUnsent,
     MaxUnsent,
@@ -55,7 +55,7 @@ enum State {
 struct Slot<F> {
     frame: F,
     state: State,
-    /// Its last retransmission, if any. That puts it behind the spec's snd.cur.
+    /// Its last retransmission, if any. A packet that has one is behind the spec's snd.cur.
     resent: Option<Repair>,
     /// When it was first sent.
     sent_at: Time,
@@ -98,7 +98,7 @@ pub(crate) struct TxWindow<F> {
 }
 
 impl<F: Copy> TxWindow<F> {
-    /// `reused` says that an earlier life of the queue pair had the same peer.
+    /// `reused` says that the queue pair was connected to the same peer before a reset.
     pub(crate) fn new(first: Fsn, reused: bool) -> Self {
         Self {
             una: first,
@@ -170,18 +170,18 @@ impl<F: Copy> TxWindow<F> {
     }
 
     /// Checks the FSNs of an ack that answers a packet sent at `echoed`.
-    pub(crate) fn screen(&self, ack: &Ack, echoed: Time) -> Result<(), Discard> {
+    pub(crate) fn screen(&self, ack: &Ack, echoed: Time) -> Result<(), DropReason> {
         if !ack.cumulative.before(self.next()) {
-            Err(Discard::CumulativeUnsent)
+            Err(DropReason::CumulativeUnsent)
         } else if !ack.max.before(self.next()) {
-            Err(Discard::MaxUnsent)
+            Err(DropReason::MaxUnsent)
         } else if ack.max.before(ack.cumulative) {
-            Err(Discard::Inverted)
+            Err(DropReason::Inverted)
         } else if usize::from(ack.max.since(self.una)) >= self.slots.len() {
-            Err(Discard::Stale)
+            Err(DropReason::Stale)
         } else if self.guarding && echoed < self.slots[0].sent_at {
             // It answers none of the packets that now have its FSNs.
-            Err(Discard::TooOld)
+            Err(DropReason::TooOld)
         } else {
             Ok(())
         }
@@ -204,7 +204,7 @@ impl<F: Copy> TxWindow<F> {
         if self.peer_next.before(peer_next) {
             self.peer_next = peer_next;
         }
-        // Most acks report only such runs, at the front.
+        // The common case: the ack covers runs at the front of the window that were never resent.
         while let Ok(delivered @ 1..) = usize::try_from(peer_next.offset_from(self.una))
             && let Some(first) = self.slots.front().filter(|slot| slot.is_on_first_try())
         {
@@ -239,10 +239,11 @@ impl<F: Copy> TxWindow<F> {
         }
     }
 
-    /// Marks as lost what is missing more than `tolerance` FSNs behind `max`, and was `sent_by` then.
+    /// Marks as lost the packets that are missing more than `tolerance` FSNs behind `max`, and were
+    /// last sent no later than `sent_by`.
     ///
-    /// A packet is marked once between timeouts, unless `overtaken_by` is the time at which a
-    /// packet that arrived was sent, and the retransmission is older than that.
+    /// A packet that was already resent is marked again only if `overtaken_by`, the send time of a
+    /// packet that has arrived, is later than the retransmission.
     pub(crate) fn detect_gaps(
         &mut self,
         max: Fsn,

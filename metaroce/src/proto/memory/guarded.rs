@@ -44,8 +44,8 @@ impl Guarded {
         self.size
     }
 
-    /// A number for the byte at `offset` of the region `key`, which is the same through any region
-    /// that covers that byte.
+    /// A number that identifies the byte at `offset` of the region `key`. Regions that overlap give
+    /// the same byte the same number, so that writes through them can be ordered.
     pub(crate) fn identify(&self, key: Key, offset: usize) -> u128 {
         self.location.map_or(u128::from(key.0) << u64::BITS, |start| start as u128) + offset as u128
     }

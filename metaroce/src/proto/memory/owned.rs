@@ -71,7 +71,8 @@ impl OwnedMemory {
         range.is_empty()
     }
 
-    /// The part that readers hold and that has all of `range`, and where the range lies in it.
+    /// The shared part that contains all of `range`, if there is one, and where the range lies in
+    /// it.
     pub(super) fn join_readers(
         &self,
         range: Range<usize>,

@@ -38,11 +38,11 @@ struct Region {
     /// Whether `memory` is owned. Only then does it matter which ranges are pinned.
     leasable: bool,
     leases: usize,
-    /// How many pins it has, which a region that is being retired waits out.
+    /// How many pins it has. A region that is being retired waits for this to reach zero.
     users: usize,
     /// Whether peers' new messages are turned away, while those under way go on.
     retiring: bool,
-    /// [`Regions::replacements`] once it had taken another's key, or else zero.
+    /// The value of [`Regions::replacements`] when this region took over another's key, or zero.
     replaced_at: u64,
     /// The ranges that messages and posted work are using, and how many use each.
     pins: FxHashMap<(u64, usize), u32>,
@@ -87,7 +87,8 @@ pub(crate) struct Regions {
     keys_drawn: u64,
     /// Whether a pin or a lease has ended since this was last cleared. Somebody may wait for that.
     pub unpinned: bool,
-    /// How often a key has passed to another region or range, which voids earlier checks.
+    /// Counts the times that a key has passed to another region or range. A check of a key holds
+    /// only while this is unchanged.
     pub replacements: u64,
 }
 
@@ -182,7 +183,7 @@ impl Regions {
     }
 
     /// The part of a region that a peer names by `extent`, and the right that the region must give
-    /// for it. Nothing if that is through a window which does not allow it.
+    /// for it. `None` if the key is a memory window's, and the window does not allow the access.
     #[inline]
     pub(crate) fn locate(
         &self,
@@ -341,7 +342,8 @@ impl Regions {
         }
     }
 
-    /// A region for its owner, who `needs` `len` bytes at `offset` that no lease withholds.
+    /// The region `key` and the range of `len` bytes at `offset`, for the application's own use.
+    /// Fails if a lease conflicts with what it `needs`.
     fn for_owner(
         &mut self,
         key: Key,

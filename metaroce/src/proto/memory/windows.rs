@@ -12,8 +12,8 @@ pub enum MwType {
     /// It serves every queue pair of its domain. Each bind replaces the one before, and a bind of
     /// no bytes leaves it unbound.
     One,
-    /// It serves only the queue pair that bound it. Either end of that may invalidate it, and one
-    /// must before it is bound again. This is type 2B.
+    /// It serves only the queue pair that bound it. Either end of that connection may invalidate
+    /// it, and it must be invalidated before it is bound again. This is type 2B.
     Two,
 }
 
@@ -155,7 +155,8 @@ impl Windows {
         })
     }
 
-    /// Whether the window of `key` is still bound as it was at the count `then`.
+    /// Whether the window of `key` is bound, and has not been bound anew since
+    /// [`Regions::replacements`](super::Regions::replacements) was `then`.
     pub(crate) fn is_unchanged(&self, key: Key, then: u64) -> bool {
         let binding = self.table.get(&index(key)).and_then(|window| window.binding);
         binding.is_some_and(|binding| binding.made_at <= then)

@@ -20,13 +20,14 @@ struct CompletionQueue {
     armed: bool,
     /// Whether an overflow has been reported and the queue not yet emptied.
     overflowed: bool,
-    last_word: LastWord,
+    failure_report: FailureReport,
 }
 
-/// A completion that stands for the failure of a connection that had nothing to flush.
+/// The completion that reports the failure of a connection that had no work to flush. Without it, a
+/// caller that only polls would never learn of the failure.
 #[derive(Debug)]
-enum LastWord {
-    /// The queue is not one connection's own, or has reported a failure already.
+enum FailureReport {
+    /// The queue may serve several connections, or has already reported a failure.
     Unwanted,
     Wanted,
     Ready(Box<Wc>),
@@ -54,7 +55,7 @@ impl CompletionQueues {
                 depth,
                 armed: false,
                 overflowed: false,
-                last_word: LastWord::Unwanted,
+                failure_report: FailureReport::Unwanted,
             },
         );
         id
@@ -101,7 +102,7 @@ impl CompletionQueues {
             return Ok(());
         };
         if wc.status != WcStatus::Success {
-            cq.last_word = LastWord::Unwanted;
+            cq.failure_report = FailureReport::Unwanted;
         }
         if cq.entries.len() >= cq.depth {
             if !std::mem::replace(&mut cq.overflowed, true) {
@@ -125,25 +126,28 @@ impl CompletionQueues {
         cq.entries.pop_front()
     }
 
-    pub(crate) fn want_last_word(&mut self, id: CqId) {
+    pub(crate) fn want_failure_report(&mut self, id: CqId) {
         if let Some(cq) = self.table.get_mut(&id) {
-            cq.last_word = LastWord::Wanted;
+            cq.failure_report = FailureReport::Wanted;
         }
     }
 
-    pub(crate) fn offer_last_word(&mut self, id: CqId, wc: Wc) {
+    pub(crate) fn offer_failure_report(&mut self, id: CqId, wc: Wc) {
         if let Some(cq) = self.table.get_mut(&id)
-            && matches!(cq.last_word, LastWord::Wanted)
+            && matches!(cq.failure_report, FailureReport::Wanted)
         {
-            cq.last_word = LastWord::Ready(Box::new(wc));
+            cq.failure_report = FailureReport::Ready(Box::new(wc));
             self.notifications.extend(std::mem::take(&mut cq.armed).then_some(id));
         }
     }
 
-    pub(crate) fn take_last_word(&mut self, id: CqId) -> Option<Wc> {
-        let cq = self.table.get_mut(&id).filter(|cq| matches!(cq.last_word, LastWord::Ready(_)))?;
-        match std::mem::replace(&mut cq.last_word, LastWord::Unwanted) {
-            LastWord::Ready(wc) => Some(*wc),
+    pub(crate) fn take_failure_report(&mut self, id: CqId) -> Option<Wc> {
+        let cq = self
+            .table
+            .get_mut(&id)
+            .filter(|cq| matches!(cq.failure_report, FailureReport::Ready(_)))?;
+        match std::mem::replace(&mut cq.failure_report, FailureReport::Unwanted) {
+            FailureReport::Ready(wc) => Some(*wc),
             _ => None,
         }
     }

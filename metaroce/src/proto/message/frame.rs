@@ -20,7 +20,7 @@ pub(crate) struct Frame {
     pub room: Room,
 }
 
-/// What was known, when a packet was sent, of the peer's room for its message.
+/// What we knew, when a packet was sent, of whether the peer can take its message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Room {
     Unknown,
@@ -80,9 +80,9 @@ pub(crate) enum Verdict {
         /// Whether that message is one that the peer is likely to get an answer to.
         expects_reply: bool,
     },
-    /// A BRNR: the FSN is spent and the data comes again under another.
+    /// Answer with a BRNR. The FSN counts as used, and the data comes again under a new one.
     Refused,
-    /// An HRNR: the same FSN comes again.
+    /// Answer with an HRNR. The packet comes again under the same FSN.
     NotReady,
     /// A NAK that ends the tag.
     Rejected {

@@ -9,7 +9,7 @@ use crate::proto::memory::{Arrived, Extent, Regions};
 use crate::proto::{Access, Wc, WcOpcode, WcStatus};
 use crate::wire::{AtomicEth, Data, DataOp, Followers, Key, Mtu, NakCode, Reth};
 
-/// Why a message fails: what the peer is told, and what our side is.
+/// Why a message fails: the NAK for the peer, and the status of our own completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Fault {
     pub nak: NakCode,
@@ -119,13 +119,14 @@ pub(super) struct Inbound {
     pub origin: Origin,
     /// The serial of the receive that it consumes.
     pub receive: Option<u64>,
-    /// The range that it keeps leases away from.
+    /// The range of a region that it has pinned, so that no lease is given on it meanwhile.
     pub pin: Option<Extent>,
     /// Whether it is a send that was taken to end only because its buffer is full.
     pub end_assumed: bool,
     /// The end of a write, which is stored only when the write is executed.
     pub tail: Option<Tail>,
-    /// Whether it touches no memory, and ends in a [`refusal`](super::refusal).
+    /// Whether its key was bad on a tag that refuses single requests. It then touches no memory,
+    /// and ends in a [`refusal`](super::refusal).
     pub refused: bool,
     arrived: u32,
     /// One more than the highest POSN seen.
@@ -272,7 +273,8 @@ impl Inbound {
     ) -> Result<(), Fault> {
         let (mtu, place) = (terms.mtu.bytes(), u32::from(data.meth.posn.0) + 1);
         let offset = usize::from(data.meth.posn.0) * mtu;
-        // Such a packet is the middle of a message that our own kind of peer cuts to a lesser MTU.
+        // This library ends each send with Send Last. So from such a peer, a Send packet of the
+        // size of a smaller MTU means that the two ends disagree on the MTU.
         let is_misfit = data.op == DataOp::Send
             && terms.peer_sends_last
             && terms.peer_declares_padding

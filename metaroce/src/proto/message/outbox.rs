@@ -81,7 +81,7 @@ impl<T> Outbox<T> {
     }
 
     /// How many packets, from the one that [`peek`](Self::peek) gave, differ only in their POSN.
-    /// The last of a message stands alone.
+    /// The last packet of a message is never counted with the others.
     pub(super) fn alike(&self) -> u32 {
         let fresh = self.get(self.next).filter(|_| self.again.is_empty());
         fresh.map_or(1, |entry| (entry.packets - entry.sent).saturating_sub(1).max(1))

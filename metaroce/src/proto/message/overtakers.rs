@@ -8,13 +8,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// More notes than any order of arrival needs, for a peer that does not hold a message back.
+/// A bound on memory. Only a peer that withholds part of a message on purpose can reach it.
 const MAX_NOTES: usize = 1 << 18;
 const FIRST_SWEEP: usize = 64;
 
 /// A message's place among those of its tag. Serial numbers count from zero and never wrap.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Turn {
+pub(super) struct Position {
     pub serial: u64,
     /// The serial of the first message that may still store anything.
     pub oldest: u64,
@@ -45,21 +45,21 @@ impl Overtakers {
     #[inline]
     pub(super) fn filter<E: From<Overflow>>(
         &mut self,
-        turn: Turn,
+        position: Position,
         bytes: Range<u128>,
         mut store: impl FnMut(Range<u128>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.sweep(turn.oldest)?;
+        self.sweep(position.oldest)?;
         let mut next = bytes.start;
         while next < bytes.end {
             let mut later =
-                self.overlapping(next..bytes.end).filter(|(_, note)| note.serial > turn.serial);
+                self.overlapping(next..bytes.end).filter(|(_, note)| note.serial > position.serial);
             let kept = later.next().map_or(bytes.end..bytes.end, |(end, note)| note.start..end);
             drop(later);
             if next < kept.start {
                 store(next..kept.start)?;
-                if turn.serial > turn.oldest {
-                    self.note(next..kept.start, turn.serial);
+                if position.serial > position.oldest {
+                    self.note(next..kept.start, position.serial);
                 }
             }
             next = kept.end;
@@ -67,7 +67,8 @@ impl Overtakers {
         Ok(())
     }
 
-    /// Drops the notes that no message is older than: all at once, or whenever they have doubled.
+    /// Drops the notes that no unfinished message is older than. That is done when it clears them
+    /// all, or when their number has doubled.
     fn sweep(&mut self, oldest: u64) -> Result<(), Overflow> {
         let is_due = self.newest <= oldest || self.notes.len() >= FIRST_SWEEP.max(2 * self.swept);
         if is_due && !self.notes.is_empty() {
@@ -131,7 +132,9 @@ mod tests {
                     memory[part.start as usize..part.end as usize].fill(*serial);
                     Ok::<_, Overflow>(())
                 };
-                overtakers.filter(Turn { serial: *serial, oldest }, bytes.clone(), store).unwrap();
+                overtakers
+                    .filter(Position { serial: *serial, oldest }, bytes.clone(), store)
+                    .unwrap();
             }
             assert_eq!(memory, expected, "seed {seed}");
         }
@@ -140,11 +143,10 @@ mod tests {
     #[test]
     fn notes_are_bounded_while_a_message_is_held_back_and_go_with_it() {
         let mut overtakers = Overtakers::default();
-        let mut store =
-            |serial, oldest, at: u128| {
-                overtakers
-                    .filter(Turn { serial, oldest }, 2 * at..2 * at + 1, |_| Ok::<_, Overflow>(()))
-            };
+        let mut store = |serial, oldest, at: u128| {
+            overtakers
+                .filter(Position { serial, oldest }, 2 * at..2 * at + 1, |_| Ok::<_, Overflow>(()))
+        };
         assert!((0..3 * MAX_NOTES as u128).any(|at| store(1, 0, at).is_err()));
         assert!(store(1, 1, 0).is_ok() && overtakers.notes.is_empty());
     }

@@ -1,6 +1,6 @@
 //! Storing the bytes of an inbound write.
 
-use super::overtakers::{Overflow, Overtakers, Turn};
+use super::overtakers::{Overflow, Overtakers, Position};
 use crate::proto::Access;
 use crate::proto::memory::{Arrived, Extent, Party, Regions};
 
@@ -22,8 +22,9 @@ impl From<Overflow> for Unplaced {
 /// What it takes to store a part of one write.
 pub(super) struct Placement<'a> {
     pub party: Party,
-    /// With the write's turn, if overlapping writes keep their order.
-    pub overtakers: Option<(&'a mut Overtakers, Turn)>,
+    /// If overlapping writes keep their order: what later ones have stored, and this one's
+    /// position.
+    pub overtakers: Option<(&'a mut Overtakers, Position)>,
 }
 
 impl Placement<'_> {
@@ -39,11 +40,11 @@ impl Placement<'_> {
             regions.locate(self.party, target, Access::REMOTE_WRITE).ok_or(Unplaced::Forbidden)?;
         let (memory, start) =
             regions.grant(self.party.pd, part, needs).ok_or(Unplaced::Forbidden)?;
-        let Some((overtakers, turn)) = self.overtakers else {
+        let Some((overtakers, position)) = self.overtakers else {
             return bytes.write_to(0..bytes.len(), memory, start).map_err(|_| Unplaced::Failed);
         };
         let first = memory.identify(part.key, start);
-        overtakers.filter(turn, first..first + bytes.len() as u128, |free| {
+        overtakers.filter(position, first..first + bytes.len() as u128, |free| {
             let within = (free.start - first) as usize..(free.end - first) as usize;
             bytes
                 .write_to(within.clone(), memory, start + within.start)

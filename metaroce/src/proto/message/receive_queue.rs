@@ -95,7 +95,7 @@ impl Receive {
 
 #[derive(Debug)]
 struct Slot {
-    /// Gone once it has completed ahead of its turn.
+    /// `None` once it has completed ahead of earlier receives.
     receive: Option<Receive>,
     claimed: bool,
 }
@@ -161,7 +161,8 @@ impl ReceiveQueue {
         self.first + self.head as u16 + reach - u16::from(self.srq.is_none())
     }
 
-    /// The shared queue has a receive for this tag to try for. Says whether it still needs one.
+    /// Called when the shared queue has a receive for this tag. Says whether the tag still needs
+    /// one.
     pub(crate) fn stop_waiting(&mut self) -> bool {
         self.waiting = false;
         self.end() < self.wanted

@@ -2,10 +2,10 @@
 //! on [`TagAttr::refuse_alone`](crate::proto::TagAttr::refuse_alone).
 //!
 //! A NAK ends the tag (5.3), and can be lost. So such a tag takes a request with a bad key, range
-//! or right like any other, touches no memory, and answers with a response of the other kind,
-//! which is repeated until it is acknowledged. A read whose region goes away half-way gets one
-//! too. A write has no response, so its sender follows it with a read of no bytes, and that is
-//! refused in its place.
+//! or right like any other, touches no memory, and answers with a response of the other kind, which
+//! is repeated until it is acknowledged. That is, a read gets an atomic's response, and an atomic
+//! gets a read's. A read whose region goes away half-way is refused in the same way. A write has no
+//! response, so its sender follows it with a read of no bytes, and that is refused in its place.
 
 use super::responses::Answer;
 use crate::proto::WrOpcode;

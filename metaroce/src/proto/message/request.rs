@@ -14,7 +14,8 @@ pub(super) struct Request {
     /// How many messages came before it; the MSN is this plus the first MSN. A write of no bytes
     /// is never sent, and shares its number with the next message.
     pub number: u64,
-    /// Likewise for the CSN, if it consumes a receive.
+    /// If it consumes a receive, how many such messages came before it; the CSN is this plus the
+    /// first CSN.
     pub receive: Option<u64>,
     /// Response packets that have yet to arrive.
     pub awaited: u32,
@@ -171,8 +172,9 @@ impl Request {
     }
 }
 
-/// The part of a `run` from POSN `first` that neither reaches the last of a message's `packets` nor
-/// is all that is still `missing` of them. Such packets change nothing but memory and a count.
+/// The start of a `run` from POSN `first` that includes neither the last of a message's `packets`
+/// nor the last of those still `missing`. Such packets cannot complete the message, so they change
+/// nothing but memory and a count.
 pub(super) fn middle(
     run: Followers<'_>,
     first: Posn,
@@ -182,7 +184,8 @@ pub(super) fn middle(
     run.at_most(packets.saturating_sub(first.0.into()).min(missing).checked_sub(1)?)
 }
 
-/// The first `room` bytes of `payload`, unless it has more than undisclosed padding beyond (5.2.5).
+/// At most the first `room` bytes of `payload`. `None` if the rest is too long to be padding that
+/// the sender did not declare (5.2.5).
 pub(super) fn without_padding<'a>(meth: &Meth, payload: &'a [u8], room: usize) -> Option<&'a [u8]> {
     let slack = if meth.pad == 0 { 3 } else { 0 };
     (payload.len() <= room.saturating_add(slack)).then(|| &payload[..room.min(payload.len())])

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::inbound::{Fault, Inbound, Kind, Stage};
-use super::overtakers::{Overtakers, Turn};
+use super::overtakers::{Overtakers, Position};
 use super::placement::Placement;
 use super::receive_queue::{ReceiveQueue, Unclaimed};
 use super::request::ATOMIC_LEN;
@@ -14,7 +14,7 @@ use crate::proto::limits::MESSAGE_WINDOW;
 use crate::proto::memory::Denied;
 use crate::wire::{Data, DataOp, Followers, Msn, NakCode};
 
-/// The earliest message that is known to fail. Earlier ones are seen through first.
+/// The earliest message that is known to fail. The messages before it are finished first.
 #[derive(Clone, Copy, Debug)]
 struct Failure {
     msn: Msn,
@@ -36,7 +36,8 @@ pub(crate) struct Responder {
     failure: Option<Failure>,
     /// The last send that was taken to end only because its buffer was full.
     assumed_end: Option<Msn>,
-    /// Whether a write has been refused since the last flush, which is to report that.
+    /// Whether a write has been refused that the next read of no bytes must report; see
+    /// [`refusal`].
     refused_write: bool,
     pub(super) responses: Responses,
     /// A request that failed after it was acknowledged, and whose sender has not been told.
@@ -82,8 +83,8 @@ impl Responder {
         terms: &Terms,
     ) -> Option<(&mut Inbound, &mut ReceiveQueue, Placement<'_>)> {
         let serial = |index| self.completed + index as u64;
-        let turn = Turn { serial: serial(index), oldest: serial(self.executed) };
-        let overtakers = terms.ordered_writes.then_some((&mut self.overtakers, turn));
+        let position = Position { serial: serial(index), oldest: serial(self.executed) };
+        let overtakers = terms.ordered_writes.then_some((&mut self.overtakers, position));
         let placement = Placement { party: self.rq.owner.party(), overtakers };
         Some((self.window.get_mut(index)?.as_mut()?, &mut self.rq, placement))
     }
@@ -202,7 +203,7 @@ impl Responder {
                     }
                     _ if self.rq.owner.refuses_alone && !kind.consumes_receive() => refused = true,
                     _ => {
-                        // The receive that it would have completed tells why it did not.
+                        // The receive that the message would have consumed reports the error.
                         let claim =
                             kind.consumes_receive().then(|| self.rq.claim(data.meth.csn, stores));
                         return Err(self.fail(
@@ -228,7 +229,8 @@ impl Responder {
         };
         let mut message = Inbound::new(kind, origin, receive);
         message.refused = refused;
-        // A write of one packet is over before anybody could ask for a lease, unless its end waits.
+        // A write of one packet needs no pin, as it is over before anybody could ask for a lease.
+        // That is not so if its last bytes are held back.
         let lasts = kind.needs_response() || terms.last_bytes_last;
         message.pin = part.filter(|part| lasts || part.len > terms.mtu.bytes());
         if let Some(target) = message.pin {
@@ -347,7 +349,7 @@ impl Responder {
         }
     }
 
-    /// The peer has all of `response`.
+    /// Called when the peer has acknowledged all of `response`.
     pub(super) fn on_answered(&mut self, response: &Response, terms: &Terms, stores: &mut Stores) {
         if response.awaited {
             self.finish(response.request.msn.since(self.base).into(), stores);
@@ -355,7 +357,7 @@ impl Responder {
         }
     }
 
-    /// The peer will never get all of `response`.
+    /// Called when `response` is given up before the peer has all of it.
     pub(super) fn on_unanswered(&mut self, response: &Response) {
         let Response { request, awaited, .. } = *response;
         self.late_nak = Some((request, Fault::ACCESS.nak));

@@ -45,8 +45,9 @@ impl Response {
 #[derive(Debug)]
 pub(super) struct Responses {
     outbox: Outbox<Response>,
-    /// Until when a refusal holds them all, and how many holds there were since any was taken.
+    /// After a BRNR, the time until which no response is sent.
     held_until: Option<Time>,
+    /// The BRNRs since a response was last acknowledged. Each doubles the wait.
     holds: u32,
 }
 
@@ -145,7 +146,8 @@ impl Responses {
         }
     }
 
-    /// The peer has room for what it asked for, so a refusal is its fault. Still it must be paced.
+    /// A peer should never refuse a response, since it has room for what it asked for. If one does,
+    /// we back off, so as not to resend at full speed.
     pub(super) fn on_refused(&mut self, frame: Frame, backoff: Backoff, now: Time) {
         self.on_withdrawn(frame);
         if self.held_until.is_none() {

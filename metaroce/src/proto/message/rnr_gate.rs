@@ -1,9 +1,9 @@
 //! The initiator's side of BRNR (4.10): when a tag may send what the peer might refuse.
 //!
-//! A refusal holds the refused message and all later ones. Afterwards the tag does not resume
-//! at full speed, or a slow receiver would refuse a window of packets for each message that it
-//! took. Messages that are known to have room go freely; for the rest one packet is risked, and
-//! one more for each that gets through.
+//! A refusal holds the refused message and all later ones. Afterwards the tag does not resume at
+//! full speed, or a slow receiver would refuse a window of packets for each message that it took.
+//! Messages that the peer is known to have a receive for go freely. The packets of the others are
+//! *speculative*: one may be in flight at first, and one more for each that gets through.
 
 use crate::proto::Time;
 
@@ -17,7 +17,7 @@ struct Hold {
 #[derive(Debug)]
 pub(super) struct RnrGate {
     hold: Option<Hold>,
-    /// The peer has said that it has a receive for each message with a lower receive number.
+    /// The peer has said that it has posted this many receives since the connection began.
     credit: u64,
     /// Speculative packets in flight, and how many there may be.
     risked: u32,
@@ -57,7 +57,8 @@ impl RnrGate {
         self.risk_limit = self.risk_limit.saturating_add(if delivered { packets } else { 0 });
     }
 
-    /// Holds `serial`, which wanted `receive`, and all later messages. The newest time counts (8.5.6).
+    /// Holds `serial`, which wanted `receive`, and all later messages. A new `until` replaces the
+    /// earlier one (8.5.6).
     pub(super) fn hold(&mut self, serial: u64, receive: Option<u64>, until: Time) {
         self.hold =
             Some(Hold { from: self.held_from().map_or(serial, |from| from.min(serial)), until });

@@ -14,12 +14,12 @@ use crate::wire::{Backoff, Csn, Data, Followers, Meth, Msn, Mtu};
 
 /// How often the rest of a message is offered to a peer that took part of it and then, against
 /// 4.10.2, refuses. With the longest backoffs that is about the default timeout.
-const MAX_BREACHES: u8 = 32;
+const MAX_LATE_REFUSALS: u8 = 32;
 
-/// The earliest request that is known to fail. Earlier ones are seen through first, so that
+/// The earliest request that is known to fail. The requests before it are finished first, so that
 /// completions keep their order and the error is reported before the flushes that it causes.
 #[derive(Clone, Copy, Debug)]
-struct Doom {
+struct Failure {
     serial: u64,
     status: WcStatus,
 }
@@ -32,14 +32,16 @@ pub(crate) struct SendQueue {
     /// How many messages, and how many that consume a receive, were posted.
     messages: u64,
     receives: u64,
-    /// How many of the latter have been started: what a Posted CSN is read against.
+    /// How many messages that consume a receive have been started. A Posted CSN, which wraps, is
+    /// interpreted relative to this.
     receives_started: u64,
     /// Reads and atomics that were sent and are not fully answered.
     fetches: u16,
-    /// The serial of the latest request with a fence, which stands until that is the oldest.
+    /// The serial of the latest request with a fence. The fence holds until that request is the
+    /// oldest.
     last_fence: u64,
     gate: RnrGate,
-    doom: Option<Doom>,
+    failing: Option<Failure>,
 }
 
 impl SendQueue {
@@ -54,7 +56,7 @@ impl SendQueue {
             fetches: 0,
             last_fence: 0,
             gate: RnrGate::new(),
-            doom: None,
+            failing: None,
         }
     }
 
@@ -112,7 +114,7 @@ impl SendQueue {
         self.messages += u64::from(packets > 0);
         self.receives += u64::from(request.receive.is_some());
         if !(pinned || terms.infiniband_errors && request.wr.opcode.fetches()) {
-            self.doom(serial, WcStatus::LocProtErr);
+            self.fail_in_turn(serial, WcStatus::LocProtErr);
         }
         if request.pending {
             self.start_local(serial, &mut request, stores);
@@ -127,26 +129,28 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Carries a bind or an invalidation out at once, as earlier requests do not depend on it. If
-    /// a fence stands in the way, it becomes one, and [`reap`](Self::reap) carries it out.
+    /// Carries a bind or an invalidation out at once, as earlier requests do not depend on it.
+    /// Behind a fence it must wait, so it is fenced itself, and [`reap`](Self::reap) carries it out
+    /// in its turn.
     fn start_local(&mut self, serial: u64, request: &mut Request, stores: &mut Stores) {
         if request.has(SendFlags::FENCE) || self.last_fence > self.outbox.head() {
             request.wr.send_flags |= SendFlags::FENCE;
-        } else if !self.is_doomed(serial)
+        } else if !self.will_fail(serial)
             && !request.carry_out(self.owner.party(), &mut stores.regions)
         {
-            self.doom(serial, WcStatus::MwBindErr);
+            self.fail_in_turn(serial, WcStatus::MwBindErr);
         }
     }
 
-    /// The next packet, if nothing holds it back. `may_fetch` rules on starting a read or atomic.
+    /// The next packet, if nothing holds it back. `may_fetch` says whether another read or atomic
+    /// may start.
     #[inline]
     pub(super) fn peek(&self, may_fetch: impl FnOnce() -> bool) -> Option<Frame> {
         let (serial, posn) = self.outbox.peek()?;
         let entry = self.outbox.get(serial)?;
         let request = &entry.message;
         let room = self.room(entry);
-        if self.is_doomed(serial) || !self.gate.admits(serial, room == Room::Unknown) {
+        if self.will_fail(serial) || !self.gate.admits(serial, room == Room::Unknown) {
             return None;
         }
         if entry.sent == 0 {
@@ -172,7 +176,8 @@ impl SendQueue {
         }
     }
 
-    /// How many packets may go like the `frame` that [`peek`](Self::peek) gave.
+    /// How many packets of the same message may go in a run with the `frame` that
+    /// [`peek`](Self::peek) gave.
     pub(super) fn alike(&self, frame: Frame) -> u32 {
         self.outbox.alike().min(if frame.is_speculative() {
             self.gate.risk_left()
@@ -251,7 +256,7 @@ impl SendQueue {
         if frame.is_speculative() {
             self.gate.settle_risk(1, false);
         }
-        if !self.is_doomed(frame.serial) && self.outbox.get(frame.serial).is_some() {
+        if !self.will_fail(frame.serial) && self.outbox.get(frame.serial).is_some() {
             self.outbox.requeue(frame.serial, frame.posn);
         }
     }
@@ -264,9 +269,9 @@ impl SendQueue {
             return;
         }
         let (receive, retries) = (entry.message.receive, entry.message.rnr_retries);
-        let limit = terms.rnr_retry.or((frame.room == Room::Taken).then_some(MAX_BREACHES));
+        let limit = terms.rnr_retry.or((frame.room == Room::Taken).then_some(MAX_LATE_REFUSALS));
         if limit.is_some_and(|limit| retries >= limit.into()) {
-            return self.doom(frame.serial, WcStatus::RnrRetryExcErr);
+            return self.fail_in_turn(frame.serial, WcStatus::RnrRetryExcErr);
         }
         let doublings = if terms.exponential_rnr { retries } else { 0 };
         let wait = doubled(backoff.duration(), doublings, Backoff::MAX.duration());
@@ -278,7 +283,8 @@ impl SendQueue {
         let ahead = (posted + 1).offset_from(self.first.csn() + self.receives_started as u16);
         self.gate.grant(self.receives_started.saturating_add_signed(ahead.into()));
         let held = self.gate.held_from().and_then(|serial| self.outbox.get(serial));
-        // One that is refused after part was taken sits out its backoff, so that its retries count.
+        // A message that is refused after part of it was taken waits out its backoff, so that its
+        // retries are counted and come to an end.
         let ends = held.is_some_and(|entry| match self.room(entry) {
             Room::Unknown => entry.message.receive.is_none(),
             Room::Promised => true,
@@ -307,7 +313,10 @@ impl SendQueue {
         let was_sent = |&serial: &u64| {
             self.outbox.get(serial).is_some_and(|entry| entry.message.started <= Some(echoed))
         };
-        self.awaiting(msn).filter(was_sent).map(|serial| self.doom(serial, status)).is_some()
+        self.awaiting(msn)
+            .filter(was_sent)
+            .map(|serial| self.fail_in_turn(serial, status))
+            .is_some()
     }
 
     pub(super) fn on_response(
@@ -327,7 +336,7 @@ impl SendQueue {
         if self.owner.refuses_alone && refusal::is_refusal(request.wr.opcode, data.op) {
             (request.refused, request.awaited) = (true, 0);
         } else if let Err(status) = request.place_response(data, payload, mtu, stores) {
-            self.doom(serial, status);
+            self.fail_in_turn(serial, status);
             return Verdict::TAKEN;
         }
         let whole = request.awaited == 0;
@@ -353,7 +362,7 @@ impl SendQueue {
     /// Completes what can be completed, now that `serial` has advanced.
     fn finish(&mut self, serial: u64, stores: &mut Stores) {
         if !self.owner.ordered
-            && !self.is_doomed(serial)
+            && !self.will_fail(serial)
             && let Some(entry) = self.outbox.get_mut(serial)
             && is_done(entry)
             && !entry.message.has(SendFlags::COMPLETION_FENCE)
@@ -365,37 +374,39 @@ impl SendQueue {
 
     fn reap(&mut self, stores: &mut Stores) {
         while let head = self.outbox.head()
-            && !self.is_doomed(head)
+            && !self.will_fail(head)
             && let Some(entry) = self.outbox.get_mut(head).filter(|entry| is_done(entry))
         {
             if entry.message.carry_out(self.owner.party(), &mut stores.regions) {
                 entry.message.report(WcStatus::Success, &self.owner, stores);
                 self.outbox.pop();
             } else {
-                self.doom(head, WcStatus::MwBindErr);
+                self.fail_in_turn(head, WcStatus::MwBindErr);
             }
         }
         self.skip_packetless();
     }
 
     /// Makes `serial` fail with `status` in its turn, unless an earlier request fails first.
-    pub(crate) fn doom(&mut self, serial: u64, status: WcStatus) {
-        if !self.is_doomed(serial) {
-            self.doom = Some(Doom { serial, status });
+    pub(crate) fn fail_in_turn(&mut self, serial: u64, status: WcStatus) {
+        if !self.will_fail(serial) {
+            self.failing = Some(Failure { serial, status });
         }
     }
 
-    pub(super) fn is_doomed(&self, serial: u64) -> bool {
-        self.doom.is_some_and(|doom| serial >= doom.serial)
+    pub(super) fn will_fail(&self, serial: u64) -> bool {
+        self.failing.is_some_and(|failing| serial >= failing.serial)
     }
 
-    pub(super) fn doomed_from(&self) -> Option<u64> {
-        self.doom.map(|doom| doom.serial)
+    pub(super) fn failing_from(&self) -> Option<u64> {
+        self.failing.map(|failing| failing.serial)
     }
 
-    /// The error of the doomed request, once its turn has come.
+    /// The error of the request that is to fail, once it is the oldest.
     pub(super) fn failure(&self) -> Option<WcStatus> {
-        self.doom.filter(|doom| doom.serial == self.outbox.head()).map(|doom| doom.status)
+        self.failing
+            .filter(|failing| failing.serial == self.outbox.head())
+            .map(|failing| failing.status)
     }
 
     /// Completes every request in error (5.3.3), the oldest with `cause` if there is one.
@@ -403,8 +414,8 @@ impl SendQueue {
     pub(super) fn flush(&mut self, mut cause: Option<WcStatus>, stores: &mut Stores) -> bool {
         let had_cause = cause.is_some();
         for (serial, mut entry) in self.outbox.drain() {
-            let status = cause.take().unwrap_or(match self.doom {
-                Some(doom) if doom.serial == serial => doom.status,
+            let status = cause.take().unwrap_or(match self.failing {
+                Some(failing) if failing.serial == serial => failing.status,
                 _ if is_done(&entry) && entry.packets > 0 => WcStatus::CompleteFlushed,
                 _ => WcStatus::WrFlushErr,
             });
@@ -412,7 +423,7 @@ impl SendQueue {
         }
         self.gate.lift();
         self.fetches = 0;
-        self.doom = Some(Doom { serial: 0, status: WcStatus::WrFlushErr });
+        self.failing = Some(Failure { serial: 0, status: WcStatus::WrFlushErr });
         had_cause && cause.is_none()
     }
 
@@ -435,8 +446,8 @@ impl SendQueue {
             .is_some_and(|entry| entry.is_acked() && entry.message.awaited > 0)
     }
 
-    pub(super) fn doom_oldest(&mut self, status: WcStatus) {
-        self.doom(self.outbox.head(), status);
+    pub(super) fn fail_oldest(&mut self, status: WcStatus) {
+        self.fail_in_turn(self.outbox.head(), status);
     }
 
     /// The reads and atomics that count against the queue pair's limit. Those of a held tag do
@@ -457,7 +468,7 @@ impl SendQueue {
     /// Acts on what is due, and says whether a BRNR's backoff ran out.
     pub(super) fn on_timer(&mut self, now: Time, wqe_timeout: Option<Duration>) -> bool {
         if self.overdue_at(wqe_timeout).is_some_and(|at| at <= now) {
-            self.doom_oldest(WcStatus::RespTimeoutErr);
+            self.fail_oldest(WcStatus::RespTimeoutErr);
         }
         if self.gate.deadline().is_none_or(|until| now < until) {
             return false;

@@ -15,7 +15,7 @@ pub(crate) struct Owner {
     pub qp: QpNum,
     pub tag: Tag,
     pub pd: PdId,
-    /// Nothing while the queue is being discarded, which reports no completions.
+    /// `None` while the queue's work is being dropped, which reports no completions.
     pub cq: Option<CqId>,
     pub depth: usize,
     pub ordered: bool,

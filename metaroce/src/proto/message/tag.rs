@@ -24,7 +24,8 @@ pub(crate) struct TagQueues {
     pub destroyed: bool,
     /// Whether it has lost a completion, which is reported once.
     pub lost_completion: bool,
-    /// The first numbers, if they are this tag's own and not the queue pair's (10.3).
+    /// The first MSN and CSN of each direction, if the tag has its own and not the queue pair's
+    /// (10.3).
     pub sq_psn: Option<Psn>,
     pub rq_psn: Option<Psn>,
     /// Whether [`Tags`](super::Tags) has it in line to send.
@@ -126,7 +127,8 @@ impl TagQueues {
     ) -> Verdict {
         self.idle_ticks = 0;
         match (data.op.is_response(), self.failed) {
-            // Left unacknowledged, it would bring down the peer's other tags in the end.
+            // A response to a failed tag is still acknowledged. Otherwise the peer would retransmit
+            // it until its whole queue pair timed out.
             (true, true) => Verdict::TAKEN,
             (true, false) => self.sq.on_response(data, payload, terms.mtu, stores),
             (false, true)
@@ -205,7 +207,7 @@ impl TagQueues {
         }
     }
 
-    /// The peer has `count` packets, from that of `frame` on.
+    /// The peer has acknowledged `count` packets, starting with that of `frame`.
     #[inline]
     pub(crate) fn on_delivered(
         &mut self,
@@ -241,7 +243,7 @@ impl TagQueues {
     /// The frame's message cannot be sent to its end.
     pub(crate) fn on_rejected(&mut self, frame: Frame, status: WcStatus, stores: &mut Stores) {
         if frame.is_request() {
-            self.sq.doom(frame.serial, status);
+            self.sq.fail_in_turn(frame.serial, status);
         } else if let Some(response) =
             self.responder.responses.cancel(frame.serial, &mut stores.regions)
         {
@@ -250,7 +252,8 @@ impl TagQueues {
                 // It is one packet at any MTU.
                 return self.responder.responses.push(refusal, Mtu::default());
             }
-            // Often only an ack was lost and the peer has it all, so the tag goes on.
+            // The tag goes on, because often the peer has the whole response and only its ack was
+            // lost.
             self.responder.on_unanswered(&response);
             stores.events.push(Event::ResponseFailed { qp_num: self.sq.owner.qp, tag: self.tag() });
         }
@@ -259,7 +262,7 @@ impl TagQueues {
     /// Lets go of `frame` if flows should stop carrying it, and says whether they should.
     pub(crate) fn drop_if_obsolete(&mut self, frame: Frame) -> bool {
         let obsolete = match frame.stream {
-            Stream::Request => self.sq.is_doomed(frame.serial),
+            Stream::Request => self.sq.will_fail(frame.serial),
             Stream::Response => !self.responder.responses.is_open(frame.serial),
         };
         if obsolete {
@@ -270,18 +273,18 @@ impl TagQueues {
 
     /// Whether more requests have become obsolete since this was last asked.
     pub(crate) fn needs_sweep(&mut self) -> bool {
-        std::mem::replace(&mut self.swept_from, self.sq.doomed_from()) != self.swept_from
+        std::mem::replace(&mut self.swept_from, self.sq.failing_from()) != self.swept_from
     }
 
     /// The error that the tag should fail with now, if any. A failed inbound message waits for
-    /// those before it no longer than `patience`, since another make of peer may never send them.
-    pub(crate) fn due_failure(&mut self, now: Time, patience: Duration) -> Option<WcStatus> {
+    /// those before it no longer than `max_wait`, since another implementation may never send them.
+    pub(crate) fn due_failure(&mut self, now: Time, max_wait: Duration) -> Option<WcStatus> {
         if self.failed {
             return None;
         }
         self.sq.failure().or_else(|| {
             let (status, due) = self.responder.failure()?;
-            (due || *self.fail_by.get_or_insert(now + patience) <= now).then_some(status)
+            (due || *self.fail_by.get_or_insert(now + max_wait) <= now).then_some(status)
         })
     }
 
@@ -295,7 +298,7 @@ impl TagQueues {
         let owner = &self.responder.rq.owner;
         if let Some((status, cq)) = cause.zip(owner.cq) {
             let wc = owner.completion(Wc::NO_REQUEST, status, WcOpcode::Recv, SgList::new());
-            stores.cqs.offer_last_word(cq, wc);
+            stores.cqs.offer_failure_report(cq, wc);
         }
     }
 
@@ -319,7 +322,7 @@ impl TagQueues {
         self.fail(None, stores);
     }
 
-    /// Whether it has work that should be getting somewhere.
+    /// Whether it has requests or responses that the peer should be acknowledging.
     pub(crate) fn awaits_progress(&self) -> bool {
         !(self.sq.is_empty() || self.sq.is_held() || self.sq.awaits_response())
             || self.responses() > 0
@@ -330,7 +333,8 @@ impl TagQueues {
         !self.failed && (self.responder.is_busy() || self.sq.awaits_response())
     }
 
-    /// Counts a tick of the watchdog, and returns for how many whole ones it has waited in vain.
+    /// Counts a tick of the watchdog, and returns for how many whole ticks the tag has waited for
+    /// the peer and received nothing.
     pub(crate) fn tick(&mut self) -> u32 {
         self.idle_ticks = if self.awaits_peer() { self.idle_ticks.saturating_add(1) } else { 0 };
         self.idle_ticks.saturating_sub(1)
@@ -340,7 +344,7 @@ impl TagQueues {
     pub(crate) fn give_up_response(&mut self) -> bool {
         let awaits = self.sq.awaits_response();
         if awaits {
-            self.sq.doom_oldest(WcStatus::RespTimeoutErr);
+            self.sq.fail_oldest(WcStatus::RespTimeoutErr);
         }
         awaits
     }

@@ -85,7 +85,8 @@ impl Tags {
         !self.line.is_empty()
     }
 
-    /// The next new packets. Tags that are held give up their turn; an HRNR holds all `requests`.
+    /// The next new packets. A tag that cannot send gives up its turn. `requests` is false during
+    /// an HRNR's backoff, when only responses may go.
     #[inline]
     pub(crate) fn peek(&mut self, terms: &Terms, requests: bool) -> Option<Run> {
         for _ in 0..self.line.len() {

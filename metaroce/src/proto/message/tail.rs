@@ -8,7 +8,8 @@ use crate::wire::Reth;
 
 const WORD: usize = size_of::<u64>();
 
-/// The last eight bytes, and back from those to an aligned address so that no word is cut in two.
+/// The last eight bytes of a write, extended back to an aligned address so that no word is stored
+/// in two parts.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tail {
     bytes: [u8; 2 * WORD - 1],
@@ -35,7 +36,7 @@ impl Tail {
         let len = usize::from(self.len);
         let end =
             Extent { key: write.rkey, addr: write.addr + u64::from(write.len) - len as u64, len };
-        // Whoever polls takes no lock, so nothing else orders this after the rest.
+        // The application polls without a lock, so only this fence makes it see the rest first.
         fence(Ordering::Release);
         placement.store(regions, end, &self.bytes[..len])
     }

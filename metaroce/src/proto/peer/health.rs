@@ -6,15 +6,17 @@ use crate::proto::Time;
 
 /// The weight of one packet in the loss estimate.
 const LOSS_GAIN: f64 = 1.0 / 64.0;
-/// The loss at which a pair is worse than none, because messages complete in order and each
-/// waits for its slowest packet. A run of lost packets counts once: that is a full queue.
+/// The loss above which it is better not to use a pair at all, because messages complete in order
+/// and each waits for its slowest packet. A run of lost packets counts once: that is a full queue.
 const LOSSY_ABOVE: f64 = 0.13;
-/// A pair is left only for others with no more than this share of its loss.
+/// A lossy pair is taken out of use only if the others have at most this share of its loss.
 const BETTER_BY: f64 = 0.25;
-/// The echoes in a row that clear a lossy pair. At 30% loss that is one try in five thousand.
+/// How many echoes in a row must be answered to put a lossy pair back in use. At 30% loss, one try
+/// in five thousand passes.
 const PROOF_ECHOES: u8 = 12;
-/// A peer limits the rate of its echoes after a first burst, and one that it leaves out looks lost.
-/// So after this many runs on a lossy pair, the runs are spaced to stay within that rate.
+/// A peer limits the rate of its echo responses after a first burst, and one that it leaves out
+/// looks lost. So after this many tries at clearing a lossy pair, the tries are spaced to stay
+/// within that rate.
 const QUICK_RUNS: u8 = 16;
 const RUN_SPACING: Duration = Duration::from_millis(6);
 
@@ -67,7 +69,8 @@ impl Health {
         self.loss > LOSSY_ABOVE && others().is_some_and(|others| others < BETTER_BY * self.loss)
     }
 
-    /// Takes it out of use. A pair that was lossy stays so, since that is harder to disprove.
+    /// Takes it out of use. A lossy pair that falls silent still counts as lossy, so that one
+    /// answered echo does not bring it back.
     pub(super) fn suspend(&mut self, why: Complaint, now: Time) {
         let why = if self.complaint() == Some(Complaint::Lossy) { Complaint::Lossy } else { why };
         self.suspension =
@@ -102,7 +105,8 @@ impl Health {
     }
 
     pub(super) fn clear(&mut self) {
-        // A silence says nothing about loss, which must add up if the pair keeps coming and going.
+        // The loss estimate outlives a silence, so that a pair that keeps coming and going is in
+        // the end found lossy.
         if self.suspension.take().is_some_and(|suspension| suspension.why == Complaint::Lossy) {
             self.loss = 0.0;
         }

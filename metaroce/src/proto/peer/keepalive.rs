@@ -1,9 +1,9 @@
-//! Lets idle queue pairs take turns at asking after a peer.
+//! Lets the idle queue pairs to one peer device take turns at sending keepalive echoes.
 //!
-//! Up to [`ATTENDED`] of them each run their own keepalive. Beyond that they rest, with no timer,
-//! and that many at a time are called to ask once. So idleness costs the same however many there
-//! are. A device that is gone is noticed as soon as ever, and takes them all with it; the loss of
-//! one counterpart is noticed when its turn comes.
+//! Up to [`MAX_ASKING`] queue pairs each run their own keepalive. If there are more, the idle ones
+//! rest with no timer, and that many at a time are woken to send one echo. So idleness costs the
+//! same however many there are. The loss of the whole device is noticed as soon as ever, and fails
+//! them all. The loss of a single remote queue pair is noticed when ours has its turn.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::proto::Time;
 use crate::wire::QpNum;
 
-const ATTENDED: u32 = 64;
+const MAX_ASKING: u32 = 64;
 
 /// A queue pair's part in the keepalive.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,10 +19,11 @@ pub(crate) enum Duty {
     /// It has no keepalive.
     #[default]
     Exempt,
-    /// It keeps its own watch.
+    /// It runs its own keepalive.
     Awake,
+    /// It has no timer, and waits for its turn.
     Resting,
-    /// It was called from its rest, and has had no answer yet.
+    /// It was woken to send an echo, and has had no answer yet.
     Asking,
 }
 
@@ -37,9 +38,9 @@ pub(crate) struct Keepalive {
 }
 
 impl Keepalive {
-    /// Whether there are too many members for each to keep its own watch.
+    /// Whether there are too many members for each to run its own keepalive.
     pub(crate) fn is_crowded(&self) -> bool {
-        self.members > ATTENDED
+        self.members > MAX_ASKING
     }
 
     pub(crate) fn on_heard(&mut self, now: Time) {
@@ -69,7 +70,7 @@ impl Keepalive {
     }
 
     pub(crate) fn needs_askers(&self) -> bool {
-        self.asking < ATTENDED
+        self.asking < MAX_ASKING
     }
 
     /// The resting member whose turn it is, if too few are asking. The turn passes only once it
@@ -101,6 +102,6 @@ mod tests {
             keepalive.assign(qp, &mut duties[qp.0 as usize - 1], Duty::Asking);
         }
         keepalive.assign(QpNum(1), &mut duties[0], Duty::Resting);
-        assert_eq!(keepalive.next_to_ask(), Some(QpNum(ATTENDED + 1)));
+        assert_eq!(keepalive.next_to_ask(), Some(QpNum(MAX_ASKING + 1)));
     }
 }

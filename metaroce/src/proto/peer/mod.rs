@@ -95,7 +95,7 @@ impl Peers {
         }
     }
 
-    /// Returns the survey that the member had.
+    /// Removes a member. Returns the peer's survey, if any, for the caller to release.
     pub(crate) fn leave(&mut self, id: PeerId) -> Option<SurveyId> {
         let peer = &mut self.places[id.0];
         peer.members -= 1;

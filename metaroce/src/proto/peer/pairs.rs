@@ -51,12 +51,12 @@ pub(crate) struct Pairs {
     suspended: usize,
     /// An Active Port Set that is fully applied, so that repeats of it cost nothing.
     applied: Option<PortSet>,
-    /// Which queue pair sends an echo on those that are out of use, and when next.
+    /// The one queue pair that probes the pairs that are out of use, and when it does so next.
     prober: Option<(QpNum, Time)>,
 }
 
 impl Pairs {
-    /// Each starts with a `window` like this.
+    /// Each pair starts with a copy of `window`.
     pub(crate) fn new(ends: &[PortPair], window: &PathWindow) -> Self {
         let pairs = ends
             .iter()
@@ -163,7 +163,8 @@ impl Pairs {
         u32::try_from(self.total_window).unwrap_or(u32::MAX)
     }
 
-    /// When the first usable pair takes more packets. With none usable there is nothing to wait for.
+    /// The earliest that any usable pair has room for more packets. With none usable there is
+    /// nothing to wait for.
     pub(crate) fn opening(&self, now: Time, ready: PortSet) -> Opening {
         let mut first = None;
         for pair in (0..self.len()).filter(|&pair| self.is_usable(pair, ready)) {
@@ -175,7 +176,8 @@ impl Pairs {
         first.unwrap_or(Opening::Now)
     }
 
-    /// Moves a flow's packets in flight from the pair and count that it had to those that it has.
+    /// Updates a flow's part of the packets in flight. `had` and `has` are its pair and its count,
+    /// before and now.
     pub(crate) fn recount(&mut self, had: (usize, u16), has: (usize, u16)) {
         self.pairs[had.0].window.recount(had.1, 0);
         self.pairs[has.0].window.recount(0, has.1);
@@ -190,7 +192,7 @@ impl Pairs {
         self.pairs.iter().map(|pair| pair.heard_at).max().unwrap_or_default()
     }
 
-    /// Whether acks have come `since` then, but none on `pair`.
+    /// Whether other pairs have had acks after `since`, but `pair` has had none.
     pub(crate) fn is_alone_in_silence(&self, pair: usize, since: Time) -> bool {
         self.pairs[pair].heard_at <= since && self.pairs.iter().any(|other| other.heard_at > since)
     }
@@ -223,8 +225,9 @@ impl Pairs {
         }
     }
 
-    /// A flow has had no answer on `pair` `since` then. Unless another has, the pair is taken out
-    /// of use until it answers again: one dead counterpart or ECMP link must not move everybody.
+    /// A flow has had no ack on `pair` after `since`. The pair is taken out of use until it answers
+    /// again, unless some other flow has had an ack on it: one dead remote queue pair or ECMP link
+    /// must not move everybody.
     pub(crate) fn on_silence(&mut self, pair: usize, since: Time, now: Time) {
         if self.len() > 1 && self.pairs[pair].heard_at <= since {
             self.suspend(pair, Complaint::Silent, now);
@@ -256,8 +259,8 @@ impl Pairs {
         self.prober.take_if(|(prober, _)| *prober == qp);
     }
 
-    /// The pairs that `qp` is to send an echo on now. Echoes cost no stall, as data on a dead plane
-    /// would. It keeps the job only while it is `active`.
+    /// The pairs that `qp` is to send an echo on now. Probing with data would stall that data on a
+    /// dead plane. It keeps the job only while it is `active`.
     pub(crate) fn due_for_probe(
         &mut self,
         qp: QpNum,

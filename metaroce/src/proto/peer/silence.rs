@@ -11,9 +11,10 @@ use std::time::Duration;
 use crate::proto::Time;
 use crate::wire::QpNum;
 
-/// How long no queue pair may have had an answer, when one of them times out.
+/// A timeout marks the device as silent only if no queue pair has had an ack for this long.
 const QUIET: Duration = Duration::from_millis(25);
-/// What a packet costs: 250 of data and 100 echoes go in a second, after a burst of each.
+/// The allowance, as the time that each packet uses up: 250 data packets and 100 echoes a second,
+/// after a burst of each.
 const DATA_COST: Duration = Duration::from_millis(4);
 const ECHO_COST: Duration = Duration::from_millis(10);
 const BURST: u32 = 32;
@@ -21,7 +22,7 @@ const BURST: u32 = 32;
 #[derive(Debug, Default)]
 pub(crate) struct Silence {
     is_on: bool,
-    /// When the last one ended.
+    /// When the last silence ended.
     ended_at: Time,
     /// When the data and the echoes so far will have been paid for.
     data_paid_at: Time,
@@ -37,7 +38,7 @@ impl Silence {
         self.is_on
     }
 
-    /// A queue pair has waited in vain. The peer last acknowledged anything at `acked_at`.
+    /// A queue pair has timed out. The peer last acknowledged anything at `acked_at`.
     pub(crate) fn on_timeout(&mut self, acked_at: Time, now: Time) {
         if !self.is_on && now - acked_at.max(self.ended_at) >= QUIET {
             tracing::debug!("the peer device is silent");
@@ -60,8 +61,9 @@ impl Silence {
         allowed || !self.is_on
     }
 
-    /// Whether `qp` may take a turn now. If not, it waits, and is told when to look again if it
-    /// is next. It sends an echo then, since one queue pair's data may be lost for its own reasons.
+    /// Whether `qp` may take a turn now. If not, it joins the line, and if it is first the error
+    /// says when to try again. It also sends an echo at that time, since the data of one queue pair
+    /// may be lost for reasons of its own.
     pub(crate) fn admit(&mut self, qp: QpNum, now: Time) -> Result<(), Option<Time>> {
         self.waiting.insert(qp);
         let wait = self.data_paid_at - (now + DATA_COST * BURST);

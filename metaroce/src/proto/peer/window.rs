@@ -10,11 +10,12 @@ use std::time::Duration;
 
 use crate::wire::QpNum;
 
-/// After this many ticks in line with a response, one packet goes out of turn. The peer cannot see
-/// the line, and gives up on a response of which nothing comes for a whole timeout.
+/// A queue pair that has waited this many watchdog ticks with a response to send may send one
+/// packet out of turn. The peer cannot see the line, and gives up on a response of which nothing
+/// comes for a whole timeout.
 const OVERDUE_TICKS: u8 = 2;
 
-/// What one queue pair counts for.
+/// One queue pair's share of the load on the window.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Load {
     pub in_flight: u32,
@@ -28,10 +29,11 @@ pub(crate) struct Seat {
     qp: QpNum,
     load: Load,
     waiting: bool,
-    /// The window's acks at the last tick.
+    /// The window's count of acks at this queue pair's last watchdog tick.
     acks_seen: u64,
-    /// The packets that it may still send before it waits again. A wait earns a whole turn's
-    /// packets, in however many turns, or narrow flows would get less.
+    /// How many more packets it may send before it must wait in line again. Each wait earns the
+    /// packets of a full turn, even if it takes several short turns to send them. Otherwise a queue
+    /// pair with narrow flows would get less than its share.
     earned: u16,
     /// The ticks in a row that it has spent in line with a response to send.
     owing_ticks: u8,
@@ -62,7 +64,8 @@ pub(crate) struct SharedWindow {
     line: VecDeque<QpNum>,
     /// The highest hint so far, which is the least that the peer can take in all.
     peak_gbps: u16,
-    /// The least of the queue pairs' round trips. Most of them only ever see the others' queue.
+    /// The least of the queue pairs' round trips. It is shared because most of them never measure
+    /// one without the queue that the others have built.
     least_rtt: Duration,
     /// Counts acks, so that those who wait can tell that the line moves.
     acks: u64,
@@ -96,8 +99,8 @@ impl SharedWindow {
     }
 
     /// Takes a queue pair's latest hint and least round trip, and returns the new limit, which
-    /// `window_for` works out from a rate and a time. Until it shows that it can take more, the
-    /// peer is assumed to take `assumed_gbps`.
+    /// `window_for` works out from a rate and a time. The peer is assumed to take at most
+    /// `assumed_gbps`, until a hint is higher.
     pub(crate) fn on_hint(
         &mut self,
         seat: &Seat,
@@ -109,7 +112,8 @@ impl SharedWindow {
         let gbps = if gbps == 0 { u16::MAX } else { gbps };
         self.acks += 1;
         self.peak_gbps = self.peak_gbps.max(gbps);
-        // One that is alone in flight starts afresh, so that a longer route is not starved for good.
+        // A queue pair that is alone in flight replaces the minimum. Otherwise a route that has
+        // grown longer would keep too small a window for good.
         self.least_rtt = if self.is_alone(seat) { rtt } else { self.least_rtt.min(rtt) };
         let pooled = u32::from(gbps) * self.active.max(1);
         let rate = pooled.min(assumed_gbps.max(self.peak_gbps.into()));
@@ -121,8 +125,9 @@ impl SharedWindow {
         self.in_flight == seat.load.in_flight
     }
 
-    /// The most packets that a queue pair may send now, if any. Otherwise it is in line, and a wait
-    /// earns it the packets of a whole `turn`. It also waits in this line for a path to be `open`.
+    /// The most packets that a queue pair may send now, if any. Otherwise it joins the line, and is
+    /// allowed `turn` packets when it reaches the front. It waits in the same line while no path
+    /// has room, that is while `open` is false.
     pub(crate) fn admit(&mut self, seat: &mut Seat, turn: u16, open: bool) -> Option<u16> {
         if seat.earned > 0 && open {
             return Some(u16::MAX);

@@ -10,7 +10,8 @@ const SHARED_BIT: u32 = 1 << 23;
 const OFFSET_SHIFT: u32 = 16;
 /// How many devices those bits can tell apart, the first included.
 const LARGE: u16 = 128;
-/// A distance of zero is of no use there, so those numbers are split among so many further devices.
+/// The first device does not set `SHARED_BIT`, so the numbers that have it and a distance of zero
+/// are free. They are split among this many further devices.
 const SMALL: u16 = 1024;
 const SMALL_SHIFT: u32 = OFFSET_SHIFT - SMALL.ilog2();
 /// Verbs reserves numbers 0 and 1, and 0xffffff.
@@ -29,8 +30,8 @@ const RESERVED: u32 = 16;
 pub struct Addressing {
     /// The UDP destination port of the protocol (4.1).
     pub base_port: u16,
-    /// Whether devices may share an address. Turn it off for peers of another make, whose
-    /// numbers may have bit 23 set and who send only to the base port.
+    /// Whether devices may share an address. Turn it off for other implementations, whose numbers
+    /// may have bit 23 set and who send only to the base port.
     pub shared: bool,
 }
 

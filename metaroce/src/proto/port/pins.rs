@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::proto::{Arrival, PathReport, Route};
 
-/// How many paths pin each address, by our port that leads there.
+/// For each such address, and our port that leads there, how many paths need it so.
 #[derive(Debug, Default)]
 pub(crate) struct Pins(FxHashMap<(u8, SocketAddr), u32>);
 

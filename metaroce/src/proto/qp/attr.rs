@@ -36,7 +36,8 @@ impl fmt::Display for QpState {
     }
 }
 
-/// The first sequence numbers of one direction: the CSN above the MSN (10.3).
+/// The first sequence numbers of one direction: the CSN in the high 16 bits, and the MSN in the low
+/// (10.3).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Psn(pub u32);
 
@@ -115,8 +116,8 @@ pub struct RtrAttr {
     /// Whether the peer is known to declare its padding, as this library does. Otherwise a send
     /// that is up to three bytes too long for its receive may pass for a padded one (5.2.5).
     pub peer_declares_padding: bool,
-    /// Whether, where inbound writes of a tag overlap, the later one's bytes stay, as in
-    /// InfiniBand. The protocol leaves those of whichever packet arrives last (3.2).
+    /// Whether the later write's bytes win where inbound writes of a tag overlap, as in InfiniBand.
+    /// Otherwise those of the packet that arrives last do (3.2).
     pub ordered_writes: bool,
     /// Whether to fail as an InfiniBand NIC does. A `timeout` of zero then means never. A peer that
     /// is not ready or is destroyed counts as one that does not answer. And a read or an atomic
@@ -130,9 +131,9 @@ pub struct RtrAttr {
     /// but some programs poll those bytes. They are the last eight, and the rest of any
     /// aligned word that those are part of.
     ///
-    /// They are acknowledged on arrival. So they may be missing from a write that the peer reports
-    /// as `CompleteFlushed`, or completes on an unordered send queue. And if the key is withdrawn
-    /// while they wait, only this end fails.
+    /// Those bytes are acknowledged on arrival, before they are stored. So they may be missing from
+    /// a write that the peer reports as `CompleteFlushed`, or completes on an unordered send queue.
+    /// And if the key is withdrawn while they wait, only this end fails.
     pub last_bytes_last: bool,
     /// The survey of these `pairs`, which then decides which are used and where they lead.
     #[doc(hidden)] // For the verbs.

@@ -1,5 +1,5 @@
 //! A queue pair's dealings with its peer, from RTR until the next reset. Each event goes to the
-//! half that it concerns, and ends in [`Connection::settle`].
+//! [`Intake`] or to the [`Sender`], and ends in [`Connection::settle`].
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::echoes::{self, Echoes};
 use super::intake::Intake;
 use super::liveness::{Activity, Liveness};
 use super::lives::PastLives;
-use super::queues::Chores;
+use super::queues::FollowUps;
 use super::receiver::Receiver;
 use super::sender::{Sender, Turn};
 use super::watchdog::{Ruling, TICKS_PER_TIMEOUT};
@@ -23,7 +23,8 @@ use crate::wire::{
     Followers, Header, Meth, Packet, Tag,
 };
 
-/// How many goodbyes are sent, each on the next port pair. Nothing repeats a lost one.
+/// How many copies of a [`GOODBYE`] are sent, each on the next port pair. A lost one is never
+/// resent.
 const GOODBYES: usize = 2;
 
 #[derive(Debug)]
@@ -35,9 +36,11 @@ pub(super) struct Connection {
     counterpart: Counterpart,
     /// When to look again whether it may send to a silent peer.
     resume_at: Option<Time>,
-    /// Whether it is to have a turn although nothing of its own has changed.
+    /// Whether to ask for a turn although the sender's own state has not changed, as when another
+    /// queue pair has made room for it.
     called: bool,
-    /// Whether silence never ends it. The watchdog still ticks, for the rest of what it does.
+    /// Whether silence never ends it. The watchdog still ticks, because ticks also drive other
+    /// checks.
     waits_for_ever: bool,
 }
 
@@ -69,19 +72,21 @@ impl Connection {
         }
     }
 
-    /// Gives the peer `timeout` to answer, in so many `attempts` at first (10.4).
+    /// Gives the peer `timeout` to answer. Until a round trip is measured, the RTO is kept short
+    /// enough for `attempts` tries in that time (10.4).
     pub(super) fn set_timeout(&mut self, timeout: Duration, attempts: u32) {
         self.liveness.set_timeout(timeout);
         self.sender.limit_first_rto(timeout / attempts);
     }
 
-    /// Gives a peer that is not ready just `timeout`. With none, it never gives any peer up.
+    /// As in InfiniBand, a peer that is not ready gets `timeout` like one that is silent. With
+    /// `None`, no peer is ever given up.
     pub(super) fn time_out_as_infiniband(&mut self, timeout: Option<Duration>) {
         self.sender.limit_hold(timeout.unwrap_or(Duration::MAX));
         self.waits_for_ever = timeout.is_none();
     }
 
-    /// Sends the acks that it owes, and leaves a note of this life in `past`.
+    /// Sends the acks that it owes, and records this connection in `past`.
     pub(super) fn close(mut self, cx: &mut Context<'_>, past: &mut PastLives) {
         self.stop(cx);
         self.intake.flush_acks(cx);
@@ -113,8 +118,8 @@ impl Connection {
     /// Ends an event: does what the tags have left to do, and says what the device is to do next.
     #[inline(always)]
     pub(super) fn settle(&mut self, cx: &mut Context<'_>) -> Needs {
-        if let Some(chores) = cx.queues.take_chores() {
-            self.do_chores(cx, &chores);
+        if let Some(follow_ups) = cx.queues.take_follow_ups() {
+            self.do_follow_ups(cx, &follow_ups);
         }
         let data = self.sender.settle(cx) | std::mem::take(&mut self.called);
         let receiver = self.intake.receiver();
@@ -130,12 +135,12 @@ impl Connection {
     }
 
     #[cold]
-    fn do_chores(&mut self, cx: &mut Context<'_>, chores: &Chores) {
-        for &(request, code) in &chores.late_naks {
+    fn do_follow_ups(&mut self, cx: &mut Context<'_>, follow_ups: &FollowUps) {
+        for &(request, code) in &follow_ups.late_naks {
             self.intake.send_late_nak(cx, request, code);
         }
         let cancels =
-            if cx.queues.state() == QpState::Error { Bits256::EMPTY } else { chores.cancels };
+            if cx.queues.state() == QpState::Error { Bits256::EMPTY } else { follow_ups.cancels };
         for tag in cancels.iter() {
             // The way that the refused data came is known to work.
             let route = match self.intake.receiver().latest() {
@@ -147,10 +152,10 @@ impl Connection {
             };
             self.intake.send_cancel(cx, Tag(tag as u8), route);
         }
-        if chores.sweep {
+        if follow_ups.sweep {
             self.sender.sweep(cx);
         }
-        if chores.stop {
+        if follow_ups.stop {
             self.stop(cx);
         }
     }
@@ -219,7 +224,8 @@ impl Connection {
         sign
     }
 
-    /// An InfiniBand NIC would go on to its own timeout, and so do we where we stand in for one.
+    /// After an HRNR, sends an echo to learn whether the remote queue pair is gone. Where we stand
+    /// in for an InfiniBand NIC, we wait for the timeout instead, as it would.
     #[cold]
     fn on_not_ready(&mut self, cx: &mut Context<'_>, flow: FlowId) {
         let was_ready =
@@ -231,7 +237,7 @@ impl Connection {
         }
     }
 
-    /// Follows a peer that has closed, once no ack or response of its can still be on the way.
+    /// Ends our side after the peer has closed, once no ack or response can still be on its way.
     #[inline]
     fn end_if_closed(&mut self, cx: &mut Context<'_>) {
         if self.counterpart.ends_us()
@@ -328,7 +334,7 @@ impl Connection {
         self.intake.on_ack_delay(cx);
     }
 
-    /// Sends the acks that it owes, and then word that the queue pair is destroyed.
+    /// Sends the acks that it owes, and then tells the peer that the queue pair is destroyed.
     pub(super) fn say_goodbye(&mut self, cx: &mut Context<'_>) {
         self.intake.flush_acks(cx);
         let (pairs, ready) = (&cx.peer().pairs, cx.host.ports.ready());
@@ -377,8 +383,8 @@ impl Connection {
                 self.ask(cx, self.sender.pair_of(flow), None);
             }
             let route = self.sender.route(cx, flow);
-            let rider = self.intake.release_held_ack(cx, &route, turn.lone_shape(), out);
-            self.sender.send(cx, (flow, route), turn, rider, out);
+            let piggyback = self.intake.release_held_ack(cx, &route, turn.lone_shape(), out);
+            self.sender.send(cx, (flow, route), turn, piggyback, out);
         }
         if planned.is_some() || self.sender.is_waiting() {
             self.liveness.watch(cx.host);
@@ -436,8 +442,9 @@ impl Connection {
                 self.give_up(cx);
             }
         }
-        // A tag that fails sends no word of it, and a NAK can be lost. So a tag that waits in vain
-        // asks after its counterpart, or it would wait for as long as the other tags keep busy.
+        // A tag that fails does not say so unasked, and a NAK can be lost. So a tag that has waited
+        // a whole tick for the peer sends an echo to ask whether the remote tag still works.
+        // Otherwise it would wait for as long as the other tags keep the connection alive.
         let limit = if self.waits_for_ever { u32::MAX } else { TICKS_PER_TIMEOUT };
         let (stuck, unanswered) = cx.queues.tags_mut().0.tick(limit);
         if unanswered && self.liveness.is_asking() {

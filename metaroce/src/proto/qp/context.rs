@@ -1,4 +1,4 @@
-//! What the two halves of a connection are lent for the length of one event.
+//! What a connection's intake and sender borrow for the length of one event.
 
 use bytes::Bytes;
 
@@ -17,7 +17,7 @@ pub(super) struct Ends {
     pub theirs: QpNum,
     /// The UDP port that the peer listens on.
     pub their_port: u16,
-    /// Its device.
+    /// The peer's device.
     pub peer: PeerId,
 }
 

@@ -13,10 +13,11 @@ const ASK_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(super) struct Counterpart {
-    /// Whether the application wants to hear of the peer's end with nothing under way. The
-    /// peer's is taken to want the same.
+    /// Whether the application has asked for a keepalive, and so wants to hear of the peer's end
+    /// even when idle. The peer's application is assumed to want the same.
     is_watched: bool,
-    /// Whether it may be between two lives, and deny us until it is connected again.
+    /// Whether the remote queue pair may merely have been reset, and deny knowing us until it is
+    /// connected again.
     may_return: bool,
     ask_at: Time,
     is_asked: bool,
@@ -24,7 +25,7 @@ pub(super) struct Counterpart {
 }
 
 impl Counterpart {
-    /// `reused` says that an earlier life of our queue pair had the same peer.
+    /// `reused` says that our queue pair was connected to the same peer before a reset.
     pub(super) fn new(attr: &RtrAttr, reused: bool) -> Self {
         Self {
             is_watched: attr.keepalive,
@@ -36,8 +37,8 @@ impl Counterpart {
     }
 
     /// Takes an HRNR, which a device also sends for a queue pair that it does not have (5.2.3), as
-    /// after a restart. Says whether to send an echo, whose answer tells the two apart. One
-    /// that is neither watched nor `was_ready` before is waited for, as the spec has it (5.4).
+    /// after a restart. Says whether to send an echo, whose answer tells the two apart. Without a
+    /// keepalive, a peer that never `was_ready` is simply waited for (5.4).
     pub(super) fn on_not_ready(&mut self, was_ready: bool, now: Time) -> bool {
         let is_missed = (was_ready || self.is_watched) && !self.may_return;
         let is_due = is_missed && self.ask_at <= now;
@@ -47,7 +48,8 @@ impl Counterpart {
         is_due
     }
 
-    /// Whether that echo is still unanswered. A device limits its answers to strangers.
+    /// Whether that echo is still unanswered. It may need repeating, since a device limits its
+    /// answers to senders that it has no connection with.
     pub(super) fn is_asked(&self) -> bool {
         self.is_asked
     }

@@ -24,7 +24,7 @@ pub(super) fn state_of(
 ) -> EchoState {
     let no_pair =
         |wanted: &dyn Fn(PortPair) -> bool| pairs.is_some_and(|it| !it.iter().any(wanted));
-    // What will never send again is as good as gone, for a peer that waits for it.
+    // A tag that will never send again is reported as unknown, so that a peer stops waiting for it.
     if queues.tags().iter().all(|queues| queues.is_spent()) {
         EchoState::UNKNOWN_QP
     } else if queues.tags().get(tag).is_none_or(|queues| queues.is_spent()) {
@@ -55,11 +55,12 @@ pub(crate) fn echo_response(
 #[derive(Debug)]
 pub(super) struct Echoes {
     connected_at: Time,
-    /// The identifier of the next request. It goes on from the queue pair's earlier lives.
+    /// The identifier of the next request. It goes on counting across resets.
     next_id: u16,
-    /// How many of the requests before that belong to this life, and are recent.
+    /// How many of the identifiers before `next_id` belong to recent requests of this connection.
     open: u16,
-    /// Anyone who knows the two numbers can ask, from any address.
+    /// Answers are limited, because anyone who knows both queue pair numbers can ask, from any
+    /// address.
     answers: RateLimit,
 }
 
@@ -95,7 +96,7 @@ impl Echoes {
         cx.notify(route, FlowId(0), Body::Control(request));
     }
 
-    /// When the request that `response` answers was sent, unless that was in an earlier life or long
+    /// When the request that `response` answers was sent, unless that was before a reset, or long
     /// ago. What was true then must not end this connection.
     pub(super) fn asked_at(&self, response: &Control, now: Time) -> Option<Time> {
         let is_recent = (1..=self.open).contains(&self.next_id.wrapping_sub(response.id));

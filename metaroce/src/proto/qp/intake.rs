@@ -117,8 +117,9 @@ impl Intake {
         };
         if verdict == Verdict::NotReady {
             cx.queues.on_not_ready();
-            // An HRNR leaves a gap that stops the peer's flow in the end. If the peer has done
-            // that to ours, each would wait for the other's responses, so this FSN is spent.
+            // An HRNR leaves a gap in the FSNs, which in the end stops the peer's flow. If an HRNR
+            // of the peer's has already stopped one of ours, each side would wait for the other's
+            // responses for ever. A BRNR leaves no gap, so send that instead.
             if stopped() {
                 verdict = Verdict::Refused;
             }
@@ -141,8 +142,9 @@ impl Intake {
         }
     }
 
-    /// Takes at once the packets that followed `leader`, as far as that has just the effect of
-    /// [`on_data`](Self::on_data) for each. Returns how many that is, and what they show.
+    /// Takes in one step as many of the packets that followed `leader` as it can with the same
+    /// effect as [`on_data`](Self::on_data) for each. Returns how many it took, and what they show
+    /// of the peer.
     pub(super) fn on_run(
         &mut self,
         cx: &mut Context<'_>,
@@ -209,7 +211,7 @@ impl Intake {
         }
     }
 
-    /// Answers a packet whose FSN stays unspent.
+    /// Answers a packet that the flow does not record as received.
     #[cold]
     fn turn_away(
         cx: &mut Context<'_>,
@@ -267,7 +269,8 @@ impl Intake {
 
     /// Tells the peer that `tag` is ready (4.10.1), or after an HRNR, with tag zero, that all are.
     pub(super) fn send_cancel(&mut self, cx: &mut Context<'_>, tag: Tag, route: Route) {
-        // The refusal goes first, or the cancel would find nothing to end.
+        // The ack with the BRNR goes first, or the peer would get the RNR-Cancel before the backoff
+        // that it is meant to end.
         self.flush_acks(cx);
         let queues = cx.queues.tags().get(tag);
         let cancel = RnrCancel {
@@ -292,7 +295,7 @@ impl Intake {
         Some((cx.route_back(&arrival), ack))
     }
 
-    /// The same, for an ack that goes straight to the outlet.
+    /// Like [`take_ack`](Self::take_ack), for an ack that goes straight to the outlet.
     #[inline(always)]
     fn take_ack_header(&mut self, cx: &mut Context<'_>, flow: usize) -> Option<(Route, Header)> {
         let (route, ack) = self.take_ack(cx, flow)?;
@@ -344,9 +347,9 @@ impl Intake {
         true
     }
 
-    /// Called before data goes on `route`. Returns the held ack if it can end that train, whose
-    /// `shape` is given if it may take one. Otherwise sends it now, so that the peer still
-    /// completes its request before it sees the reply.
+    /// Called before data goes on `route`. Returns the held ack if it can go as the last packet of
+    /// that train; `shape` is `None` if the train can take no ack. Otherwise sends it now, so that
+    /// the peer still completes its request before it sees the reply.
     pub(super) fn release_held_ack(
         &mut self,
         cx: &mut Context<'_>,

@@ -14,7 +14,7 @@ use crate::wire::QpNum;
 /// What a queue pair is doing at a tick.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Activity {
-    /// Whether work of its own should be getting somewhere.
+    /// Whether it has work that the peer should be acknowledging.
     pub working: bool,
     /// Whether it has part of a message, or is owed a response.
     pub awaits_peer: bool,
@@ -67,7 +67,7 @@ impl Liveness {
         self.watchdog.note(sign >= Sign::Alive, sign == Sign::Progress);
     }
 
-    /// Counts a wait that has its own limit as progress.
+    /// Counts this tick as progress, during a wait that has a limit of its own.
     pub(super) fn excuse(&mut self) {
         self.watchdog.note(false, true);
     }
@@ -89,7 +89,7 @@ impl Liveness {
         self.watch(host);
     }
 
-    /// Leaves the keepalive to the others for good.
+    /// Withdraws from the shared keepalive for good.
     pub(super) fn stop(&mut self, host: &mut Host) {
         self.take_duty(host, Duty::Exempt);
     }
@@ -102,12 +102,13 @@ impl Liveness {
         }
     }
 
-    /// Whether a call from a sibling still concerns it. Any change of duty since has made a new one.
+    /// Whether it is still resting. If not, it can ignore a call from another queue pair: when its
+    /// duty changed, the next in turn was called.
     pub(super) fn is_resting(&self) -> bool {
         self.duty == Duty::Resting
     }
 
-    /// It is this queue pair's turn to ask after its counterpart.
+    /// Wakes it to send a keepalive echo, now that its turn has come.
     pub(super) fn take_turn(&mut self, host: &mut Host) {
         if self.is_resting() && host.peers[self.peer].keepalive.needs_askers() {
             self.take_duty(host, Duty::Asking);
@@ -131,7 +132,7 @@ impl Liveness {
         let listening = activity.awaits_peer || matches!(duty, Duty::Awake | Duty::Asking);
         let ruling = self.watchdog.tick(host.now, activity.working, listening);
         let keepalive = &host.peers[self.peer].keepalive;
-        // Those who rest give up with it, if no sibling has heard the peer either.
+        // The resting queue pairs fail with this one, if no other has heard from the peer either.
         if (ruling, duty) == (Ruling::GiveUp, Duty::Asking)
             && keepalive.silence(host.now) >= self.watchdog.timeout()
         {

@@ -1,4 +1,5 @@
-//! What a queue pair remembers across resets, so that it can disown its earlier connections.
+//! What a queue pair remembers across resets, so that it can tell the packets of an earlier
+//! connection from those of a new one.
 
 use crate::proto::Time;
 use crate::proto::flow::Freshness;

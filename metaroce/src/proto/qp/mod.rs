@@ -37,7 +37,8 @@ use super::{
 use crate::profile::Profile;
 use crate::wire::{Body, EchoState, Followers, Header, Packet, QpNum, Tag};
 
-/// How many of the profile's `linger` a destroyed queue pair stays at most, however busy its peer.
+/// However busy its peer, a destroyed queue pair lingers for at most this many times the profile's
+/// `linger`.
 const MAX_LINGERS: u32 = 8;
 
 #[derive(Debug)]
@@ -137,7 +138,7 @@ impl Qp {
         let (outcome, mut needs) = match connection {
             Some(connection) => (event(connection, &mut cx), connection.settle(&mut cx)),
             None => {
-                cx.queues.take_chores();
+                cx.queues.take_follow_ups();
                 (T::default(), Needs::default())
             }
         };
@@ -146,7 +147,7 @@ impl Qp {
         outcome
     }
 
-    /// The same after a change to the queues alone.
+    /// Brings the agenda up to date after a change to the queues alone.
     fn settle(&mut self, host: &mut Host) {
         self.handle(host, |_, _| {});
     }
@@ -237,7 +238,8 @@ impl Qp {
         Ok(())
     }
 
-    /// What `tag` refused a message for is there now.
+    /// The receive or the leased range that `tag` lacked is there now, so its peer gets an
+    /// RNR-Cancel.
     pub(crate) fn on_tag_ready(&mut self, host: &mut Host, tag: Tag) {
         self.queues.owe_cancel(tag);
         self.settle(host);
@@ -278,7 +280,8 @@ impl Qp {
         self.handle(host, |connection, cx| connection.on_run(cx, arrival, leader, run))
     }
 
-    /// Counts a packet from anyone else. Returns our state, if it is to be answered (5.2.3, 5.2.4).
+    /// Counts a packet that is not from a connected peer. Returns our state, if it is to be
+    /// answered (5.2.3, 5.2.4).
     pub(crate) fn on_stranger(&mut self, header: &Header) -> Option<QpState> {
         if self.connection.is_some() {
             self.counters.dropped_source_qp_mismatch += 1;

@@ -1,6 +1,7 @@
 //! A queue pair as verbs sees it: its state (10.6), its tags and their errors (5.3).
 //!
-//! It knows nothing of the network. What a change calls for there, it leaves as [`Chores`].
+//! It knows nothing of the network. When a change means that something must be sent or withdrawn,
+//! it leaves that to the connection as [`FollowUps`].
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ const RETRY_FOR_EVER: u8 = 7;
 
 /// What the connection has to do because of what happened to the tags.
 #[derive(Debug, Default)]
-pub(super) struct Chores {
+pub(super) struct FollowUps {
     /// Requests that failed after they were acknowledged.
     pub late_naks: Vec<(Origin, NakCode)>,
     /// The tags that owe an RNR-Cancel. Tag zero's also ends an HRNR.
@@ -42,7 +43,7 @@ pub(crate) struct Queues {
     owes_cancel: bool,
     /// Whether a tag has changed since this was last asked, so that there may be more to send.
     changed: bool,
-    chores: Option<Box<Chores>>,
+    follow_ups: Option<Box<FollowUps>>,
 }
 
 impl Queues {
@@ -58,7 +59,7 @@ impl Queues {
             deadline: None,
             owes_cancel: false,
             changed: false,
-            chores: None,
+            follow_ups: None,
         }
     }
 
@@ -97,12 +98,12 @@ impl Queues {
     }
 
     #[inline]
-    pub(super) fn take_chores(&mut self) -> Option<Box<Chores>> {
-        self.chores.take()
+    pub(super) fn take_follow_ups(&mut self) -> Option<Box<FollowUps>> {
+        self.follow_ups.take()
     }
 
-    fn chores(&mut self) -> &mut Chores {
-        self.chores.get_or_insert_default()
+    fn follow_ups(&mut self) -> &mut FollowUps {
+        self.follow_ups.get_or_insert_default()
     }
 
     fn require(&self, states: &[QpState], action: &'static str) -> Result<(), Error> {
@@ -274,7 +275,7 @@ impl Queues {
     }
 
     pub(super) fn owe_cancel(&mut self, tag: Tag) {
-        self.chores().cancels.set(tag.0.into(), true);
+        self.follow_ups().cancels.set(tag.0.into(), true);
     }
 
     /// Notes that a peer was told that the whole queue pair is not ready.
@@ -282,7 +283,7 @@ impl Queues {
         self.owes_cancel = true;
     }
 
-    /// Tells that peer once there is room for a good many responses.
+    /// Sends an RNR-Cancel to a peer that got an HRNR, once half of the room for responses is free.
     pub(super) fn end_hrnr_if_ready(&mut self) {
         let half = usize::from(self.terms.max_responses / 2);
         if self.owes_cancel && self.tags.iter().all(|queues| queues.responses() <= half) {
@@ -304,8 +305,8 @@ impl Queues {
             self.owe_cancel(tag);
         }
         if late_nak.is_some() || sweep {
-            self.chores().late_naks.extend(late_nak);
-            self.chores().sweep |= sweep;
+            self.follow_ups().late_naks.extend(late_nak);
+            self.follow_ups().sweep |= sweep;
         }
         if let Some(status) = failure {
             self.report_failure(tag, status, stores);
@@ -341,7 +342,7 @@ impl Queues {
         if let Some(queues) = self.tags.get_mut(frame.tag) {
             queues.on_rejected(frame, status, stores);
         }
-        self.chores().sweep = true;
+        self.follow_ups().sweep = true;
         self.review(frame.tag, now, stores);
     }
 
@@ -379,8 +380,8 @@ impl Queues {
 
     /// Puts the whole queue pair in error (5.3.4), for `cause` or at the application's wish.
     pub(super) fn stop(&mut self, cause: Option<WcStatus>, stores: &mut Stores) {
-        let chores = self.chores.get_or_insert_default();
-        (chores.sweep, chores.stop) = (true, true);
+        let follow_ups = self.follow_ups.get_or_insert_default();
+        (follow_ups.sweep, follow_ups.stop) = (true, true);
         for queues in self.tags.iter_mut() {
             if !queues.failed {
                 queues.fail(cause, stores);
@@ -388,7 +389,7 @@ impl Queues {
             if queues.cancel_responses(&mut stores.regions) && cause.is_some() {
                 stores.events.push(Event::ResponseFailed { qp_num: self.num, tag: queues.tag() });
             }
-            chores.late_naks.extend(queues.responder.late_nak.take());
+            follow_ups.late_naks.extend(queues.responder.late_nak.take());
         }
         if self.state != QpState::Error {
             self.enter(QpState::Error);
@@ -423,7 +424,11 @@ mod tests {
         for (tag, state) in [(Tag(1), QpState::Init), (Tag(0), QpState::Error)] {
             queues.on_cq_overflow(tag, true, Time::ZERO, &mut stores);
             assert_eq!((queues.tag_state(tag), queues.state()), (Some(QpState::Error), state));
-            assert!(queues.take_chores().is_some_and(|chores| chores.sweep && !chores.stop));
+            assert!(
+                queues
+                    .take_follow_ups()
+                    .is_some_and(|follow_ups| follow_ups.sweep && !follow_ups.stop)
+            );
         }
     }
 
@@ -434,6 +439,6 @@ mod tests {
         queues.stop(None, &mut stores);
         queues.reset(&mut stores);
         assert_eq!([0, 1].map(|tag| queues.tag_state(Tag(tag))), [None, Some(QpState::Reset)]);
-        assert!(queues.take_chores().is_none());
+        assert!(queues.take_follow_ups().is_none());
     }
 }

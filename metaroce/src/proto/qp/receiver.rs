@@ -27,7 +27,8 @@ struct Flow {
     marks: u8,
     /// Whether a message of `tag` has ended since the last ack, which must then name that tag.
     owes_cdmsn: bool,
-    /// Whether the path is in doubt, so that the ack must use this flow's own entropy (7.1.1).
+    /// Whether the flow has moved or retransmitted. Its ack then shares no train, so that it leaves
+    /// from the source port that mirrors this flow's own (7.1.1).
     alone: bool,
 }
 
@@ -119,7 +120,7 @@ impl Receiver {
             })
     }
 
-    /// Spends the FSNs of `count` packets that [continue](Self::continues) a train. `last` has the
+    /// Records the FSNs of `count` packets that [continue](Self::continues) a train. `last` has the
     /// headers of the last, and the A bit if any of them does.
     pub(super) fn record_run(
         &mut self,
@@ -153,7 +154,7 @@ impl Receiver {
         self.owe_ack(flow);
     }
 
-    /// Spends the FSN of a packet that was delivered or refused, and owes an ack if one is due.
+    /// Records the FSN of a packet that was delivered or refused, and owes an ack if one is due.
     #[inline]
     pub(super) fn record(
         &mut self,
@@ -185,7 +186,7 @@ impl Receiver {
         }
     }
 
-    /// A system call is spent now in any case, so a held ack goes too.
+    /// Makes the ack of `flow` due. That costs a system call in any case, so a held ack goes too.
     fn owe_ack(&mut self, flow: usize) {
         self.due.set(flow, true);
         if let Some((held, _)) = self.held.take() {
@@ -212,7 +213,8 @@ impl Receiver {
         self.held
     }
 
-    /// Where the ack of `flow` answers to, if it reports nothing unusual and may share a train.
+    /// Where the latest packet of `flow` came from, if its ack reports nothing unusual and so may
+    /// share a train.
     pub(super) fn routine_arrival(&self, flow: usize) -> Option<Arrival> {
         self.flows[flow].arrival.filter(|_| self.flows[flow].is_routine())
     }

@@ -29,7 +29,8 @@ pub(super) struct Watchdog {
     next_tick: Option<Time>,
     stalled_ticks: u32,
     silent_ticks: u32,
-    /// Like `silent_ticks`, but counted while we work, whether or not we listen for the peer.
+    /// Ticks in a row in which we had work and the peer sent nothing. `silent_ticks` counts the
+    /// same while we wait for the peer or run a keepalive.
     unheard_ticks: u32,
 }
 

@@ -29,7 +29,7 @@ pub(crate) struct UdQp {
     receives: VecDeque<Receive>,
     /// One source port, and so one path, for all that it sends: order is likely, if not promised.
     entropy: u16,
-    /// Whether it is in the host's line of senders.
+    /// Whether the agenda has it in line to send.
     ticket: Ticket,
 }
 

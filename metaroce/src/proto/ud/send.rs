@@ -29,7 +29,8 @@ pub struct Ah {
     pub addr: IpAddr,
     /// The DSCP of the packets. They are not ECN-capable, since nothing would act on a mark.
     pub dscp: u8,
-    /// The device's UDP port, where NAT has made it another than its queue pair's number says.
+    /// The device's UDP port, if NAT has changed it from the one that its queue pair's number
+    /// implies.
     #[doc(hidden)] // For the collectives.
     pub udp_port: Option<u16>,
 }

@@ -16,10 +16,12 @@ use crate::proto::qp::context::{Context, Sign};
 use crate::proto::{Tally, Time, WcStatus};
 use crate::wire::{Ack, AckStatus, Backoff, Bits256, FlowId, NakCode};
 
-/// Tells `pair` whether a retransmission was needed: it was not, if the ack that settles it
-/// `echoed` an earlier packet. Says whether a packet or its ack was lost.
+/// Learns whether a retransmission on `pair` was needed. It was not if the ack that settles it
+/// `echoed` the time of an earlier packet. Returns true if a probe or a timeout proved to be
+/// needed.
 ///
-/// A gap has cut the window already, which is undone if it was false. Silence costs a cut only now.
+/// A gap cut the path's window when it was found, and that is undone if the packet was only late. A
+/// probe or a timeout cuts it only now, when the loss is certain.
 fn review_repair(pairs: &mut Pairs, pair: usize, repair: Repair, echoed: Time, now: Time) -> bool {
     let Repair { cause, lost_sent_at, resent_at } = repair;
     match (cause, echoed >= resent_at) {
@@ -119,7 +121,8 @@ impl Answer<'_> {
         cx.queues.review_all(touched, now, &mut cx.host.stores);
         self.learn(cx, id, (acked, ack.cnp.into()), echoed);
         cx.queues.end_hrnr_if_ready();
-        // A request that is refused has its own limit. A response has none but the watchdog.
+        // A refused request counts as progress, because `rnr_retry` limits it. A refused response
+        // does not, because only the watchdog would end it.
         if acked > 0 || requests { Sign::Progress } else { Sign::Alive }
     }
 

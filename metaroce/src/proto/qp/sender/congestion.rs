@@ -13,10 +13,12 @@ use crate::wire::{Bits256, FlowId, Mtu};
 
 /// The round trips at the smallest window after which the least RTT is measured afresh.
 const REBASE_AFTER_ROUNDS: u32 = 32;
-/// Where paths have windows, a hint always allows this share of its rate. It goes by the least round
-/// trip, and would otherwise starve a sender whose route has grown or who shares a deep queue.
+/// With the adaptive controller, a hint always allows at least its rate divided by this. A hint
+/// becomes a window by way of the least round trip, which would otherwise starve a sender whose
+/// route has grown or who shares a deep queue.
 const HINT_SHARE: u32 = 32;
-/// The sending time that a turn holds at most, if it has several trains or there are marks.
+/// The most sending time that one turn may take, if it has several trains or there are congestion
+/// marks.
 const TURN_SPAN: Duration = Duration::from_micros(250);
 /// For how long after a mark or a loss no window is moved merely to fill trains.
 const CALM_AFTER: Duration = Duration::from_secs(1);
@@ -30,7 +32,7 @@ pub(super) struct Congestion {
     fast_start: Option<FastStart>,
     /// The peer's latest rate hint.
     target_gbps: u16,
-    /// The round trip of an echo, which passes the queues that data waits in.
+    /// The round trip of an echo, which bypasses the queues that data waits in.
     echo_rtt: Option<Duration>,
     /// The least round trip that a hint is multiplied by.
     hint_rtt_floor: Duration,
@@ -40,8 +42,8 @@ pub(super) struct Congestion {
     cut_short_at: Option<Time>,
     marked_at: Option<Time>,
     lost_at: Option<Time>,
-    /// When QWND was last above its minimum. One that stays there builds no queue, so its round
-    /// trips show what the path takes now.
+    /// When QWND was last above its minimum. A window that stays at its minimum builds no queue, so
+    /// the round trips seen since then can replace the least RTT.
     above_min_at: Time,
 }
 
@@ -98,8 +100,9 @@ impl Congestion {
         }
     }
 
-    /// Goes back to fast start for a `backlog` that QWND is too small for only because the first
-    /// messages were small. Doubling would cost several round trips, and the paths' windows still limit.
+    /// Returns to fast start if QWND is too small for `backlog` only because the first messages
+    /// were small. Doubling it would take several round trips, and the paths' windows still guard
+    /// against overload.
     pub(super) fn resume_fast_start(&mut self, backlog: u64, now: Time) {
         let (rules, qwnd) = (&self.profile.congestion, self.windows.qwnd());
         if backlog > qwnd.into()
@@ -111,7 +114,8 @@ impl Congestion {
     }
 
     /// The flow that fast start fills next and how many packets it may take, while it lasts. Many
-    /// queue pairs spread over the paths by themselves, so one of a `crowd` starts with one wide flow.
+    /// queue pairs spread over the paths by themselves, so if there is such a `crowd`, each starts
+    /// with one wide flow.
     pub(super) fn fast_start_flow(
         &self,
         now: Time,
@@ -128,7 +132,7 @@ impl Congestion {
         ))
     }
 
-    /// Says whether it was still on.
+    /// Ends fast start, and says whether it was still on.
     pub(super) fn end_fast_start(&mut self) -> bool {
         self.fast_start.take().map(|_| self.windows.raise_to_min()).is_some()
     }
@@ -148,7 +152,7 @@ impl Congestion {
         self.cut_short_at = Some(now);
     }
 
-    /// Whether the windows have held the sender back `since` then.
+    /// Whether the windows have held the sender back at any time from `since` on.
     pub(super) fn was_limiting(&self, since: Time) -> bool {
         self.blocked_at.max(self.cut_short_at) >= Some(since)
     }
@@ -212,7 +216,8 @@ impl Congestion {
         window_cap(gbps, rtt.max(self.hint_rtt_floor), self.mtu, &self.windows.gains)
     }
 
-    /// Sets QWND_max from the latest hint, but to no less than the `lent` packets.
+    /// Sets QWND_max from the latest hint, but to no less than the `lent` packets that the peer's
+    /// shared window allows.
     pub(super) fn cap(&mut self, rtt: &Rtt, link_gbps: u32, lent: u32) {
         let (rules, target) = (&self.profile.rate, u32::from(self.target_gbps).min(link_gbps));
         let least = self.echo_rtt.map_or(rtt.least(), |echo| echo.min(rtt.least()));
@@ -221,8 +226,9 @@ impl Congestion {
         self.windows.set_cap(cap);
     }
 
-    /// Has QWND follow the `total` of the paths' windows, which then do the limiting. It gets twice
-    /// that, so that a path always finds a flow with room. Where queues mark, it limits as usual.
+    /// Caps QWND at twice the `total` of the paths' windows. Those windows then do the limiting,
+    /// and the excess means that a path always finds a flow with room. While there are congestion
+    /// marks, QWND limits as usual.
     pub(super) fn follow_paths(&mut self, total: u32, now: Time, rtt: Duration) {
         self.windows.set_cap(Some(self.windows.cap().min(total.saturating_mul(2))));
         self.hint_rtt_floor = rtt / HINT_SHARE;
@@ -248,10 +254,10 @@ impl Congestion {
 
     /// The most new packets for one turn, of which `full_train` make a train.
     ///
-    /// A turn is acknowledged as one, so it leaves the queue it waited in before the next comes.
-    /// Where flows share a queue, those with long turns would find it shorter and keep more than
-    /// their share. So a turn has several trains only while there is window to spare, and while
-    /// there are marks even one train is only a short time's worth.
+    /// A turn is acknowledged as a whole, so it has left a switch's queue before the next turn
+    /// comes. Where flows share a queue, those with long turns would therefore see less of it, and
+    /// keep more than their share. So a turn has several trains only while there is window to
+    /// spare, and while there are marks it is cut to [`TURN_SPAN`].
     pub(super) fn turn_limit(&self, now: Time, rtt: Duration, full_train: u16) -> u16 {
         let (rules, spare) = (&self.profile.flows, self.has_window_to_spare(now, rtt));
         if !rules.gather && !spare {

@@ -18,7 +18,7 @@ pub(super) struct Flows {
     /// The flows that were ever used, and all below them.
     flows: Vec<Flow>,
     first_fsn: Fsn,
-    /// Whether an earlier life of the queue pair had the same peer.
+    /// Whether the queue pair was connected to the same peer before a reset.
     reused: bool,
     /// Supersets of the flows that can take new data, and of those that can retransmit. A flow
     /// leaves when it is found unable, so finding the next costs no scan.
@@ -78,7 +78,8 @@ impl Flows {
         self.busy.set(flow, !window.is_empty());
     }
 
-    /// The same for a change that concerns all of the `limit` flows that there may be.
+    /// Like [`touch`](Self::touch), for all flows, including those below `limit` that do not exist
+    /// yet.
     pub(super) fn touch_all(&mut self, limit: usize) {
         self.open = (0..limit).collect();
         (0..self.flows.len()).for_each(|flow| self.touch(flow));
@@ -93,7 +94,8 @@ impl Flows {
         self.open = self.open | grown;
     }
 
-    /// The next flow in turn that may be able to take new data. It is not offered again untouched.
+    /// The next flow in turn that may be able to take new data. It is not offered again until it is
+    /// touched or reopened.
     pub(super) fn next_open(&mut self) -> Option<usize> {
         let flow = self.open.first_from(self.turn + 1).or_else(|| self.open.first_from(0))?;
         self.open.set(flow, false);
@@ -104,7 +106,8 @@ impl Flows {
         self.turn = flow;
     }
 
-    /// The lowest flow that may be able to retransmit. It is not offered again untouched.
+    /// The lowest flow that may be able to retransmit. It is not offered again until it is touched
+    /// or deferred.
     pub(super) fn next_repairing(&mut self) -> Option<usize> {
         self.repairing.first_from(0).inspect(|&flow| self.repairing.set(flow, false))
     }

@@ -11,7 +11,7 @@ use crate::wire::Backoff;
 pub(super) struct Hold {
     /// Since when the peer has taken no request, while it is not ready.
     since: Option<Time>,
-    /// When to try again; nothing while we are trying.
+    /// When to try again, or `None` while requests may go.
     until: Option<Time>,
     retries: u32,
     /// For how long the peer may be not ready, if that is not the profile's to say.

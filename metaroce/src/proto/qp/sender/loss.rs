@@ -1,8 +1,9 @@
 //! Round trips, and when a missing ack is taken for loss (4.5, 4.7).
 //!
-//! Between processes, an ack is late far more often than a packet is lost: the peer was not given
-//! a core. Retransmitting then wastes work, shrinks the window and moves flows off good paths. So
-//! on a network that has not been losing packets, the timers hold back while silence is general.
+//! Between processes, an ack is late far more often than a packet is lost: the peer was not given a
+//! core. Retransmitting then wastes work, shrinks the window and moves flows off good paths. So on
+//! a network that has not been losing packets, the timers hold back while all flows are silent at
+//! once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -81,7 +82,7 @@ impl LossTimers {
         self.rtt
     }
 
-    /// The same, or the profile's guess.
+    /// The queue pair's round trip, or the profile's guess until one is measured.
     pub(super) fn rtt(&self) -> Rtt {
         self.rtt.unwrap_or_else(|| Rtt::new(self.profile.recovery.default_rtt))
     }
@@ -119,8 +120,8 @@ impl LossTimers {
         age <= rules.ack_age_floor || age <= self.rtt_on(flow).max_ack_age(rules)
     }
 
-    /// Since when `flow` has had no answer. One that others had in the next round trip was for
-    /// packets that left before its own.
+    /// From when an ack on another flow shows that `flow` alone is silent. That is a round trip
+    /// after it fell silent, because earlier acks were for packets that left before its own.
     pub(super) fn silent_since(&self, flow: usize) -> Time {
         self.flows[flow].timer.silent_since()
             + self.timer_rtt(flow).eager_delay(&self.profile.recovery)

@@ -20,7 +20,7 @@ use self::evaluation::Evaluation;
 use self::flows::Flows;
 use self::hold::Hold;
 use self::loss::{LossTimers, Outlook};
-use self::plan::{Planner, ways};
+use self::plan::{Planner, routing};
 use self::steering::Steering;
 use self::turn::Envelope;
 pub(crate) use self::turn::Turn;
@@ -38,7 +38,8 @@ use crate::wire::{Ack, AckStatus, Bits256, Echo, FlowId, Header, PortSet, RnrCan
 
 /// The ECN field of every data packet: ECT(0) (6.1).
 const ECT0: u8 = 0b10;
-/// Fewer silent flows than this could all have lost their packets.
+/// Silence suggests a stalled peer only if this many flows wait. Fewer could all have lost their
+/// packets.
 const MANY_FLOWS: usize = 4;
 
 fn outlook<'a>(
@@ -57,7 +58,7 @@ fn outlook<'a>(
     Outlook { now: cx.host.now, tail: !cx.queues.tags().any_in_line(), all_wait }
 }
 
-/// When some path to the peer takes more packets.
+/// When some path to the peer next has room for more packets.
 fn opening(cx: &Context<'_>) -> Opening {
     if cx.adapts() {
         cx.peer().pairs.opening(cx.host.now, cx.host.ports.ready())
@@ -74,7 +75,7 @@ pub(super) struct Sender {
     timers: LossTimers,
     evaluation: Evaluation,
     hold: Hold,
-    /// Its place in the window that it shares with the peer's other queue pairs, if it does.
+    /// Its place in the window that the queue pairs to this peer share, if the profile uses one.
     seat: Option<Seat>,
     /// When the pace of a path lets it send again.
     paced_until: Option<Time>,
@@ -84,10 +85,10 @@ pub(super) struct Sender {
 }
 
 impl Sender {
-    /// `reused` says that an earlier life of the queue pair had the same peer.
+    /// `reused` says that the queue pair was connected to the same peer before a reset.
     pub(super) fn new(cx: &Context<'_>, attr: &RtrAttr, reused: bool) -> Self {
         let (profile, now) = (&attr.profile, cx.host.now);
-        // Odd multipliers and the high bits: consecutive numbers must not land on one port.
+        // Hash the two numbers, so that consecutive queue pairs do not all start on one port pair.
         let numbers = u64::from(cx.ends.ours.0) << 32 | u64::from(cx.ends.theirs.0);
         let hash =
             (numbers.rotate_left(17) ^ numbers ^ cx.host.salt).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -210,7 +211,8 @@ impl Sender {
             Planner { flows, steering, congestion, timers, held: self.hold.is_on(), paced_until };
         turn.runs.clear();
         let flow = planner.repair(cx, turn).or_else(|| {
-            // What has timed out no longer counts against its path, but that is for the others' sake.
+            // Packets that have timed out no longer count against their path, so that other queue
+            // pairs can go on. This one must not use that room for new data.
             if cx.adapts() && planner.timers.has_timed_out() && !planner.flows.busy().is_empty() {
                 cx.host.peers[cx.ends.peer].window.step_out(seat.as_mut()?);
                 return None;
@@ -251,13 +253,13 @@ impl Sender {
         cx.host.pins.apply(Route { port: ends.local, entropy: path.entropy, to: ends.addr, tos })
     }
 
-    /// Sends the turn that was planned for `flow`, with `rider` at its end.
+    /// Sends the turn that was planned for `flow`, with the `piggyback` ack at its end.
     pub(super) fn send(
         &mut self,
         cx: &mut Context<'_>,
         (flow, route): (usize, Route),
         turn: &Turn,
-        rider: Option<Header>,
+        piggyback: Option<Header>,
         out: &mut impl Outlet,
     ) {
         let (window, now, link) =
@@ -273,7 +275,7 @@ impl Sender {
                 link,
             ),
         };
-        let (bytes, pair) = (turn.emit(cx, envelope, rider, out), self.pair_of(flow));
+        let (bytes, pair) = (turn.emit(cx, envelope, piggyback, out), self.pair_of(flow));
         tracing::trace!(qp = %cx.ends.ours, flow, pair, packets = turn.packets(), "sent a turn");
         self.steering.count_sent(flow, bytes);
         if cx.adapts() {
@@ -327,7 +329,8 @@ impl Sender {
         );
         let Self { flows, steering, congestion, timers, hold, .. } = self;
         let sign = Answer { flows, steering, congestion, timers, hold }.apply(cx, id, ack, echoed);
-        // Only now, so that a sample does not move the cap that its own flow is held to (6.3.3).
+        // The RTT is sampled after the ack is applied, so that the sample does not move the cap
+        // that its own flow is held to (6.3.3).
         cx.counters.rtt.record(now - echoed);
         let waits = self.flows.window(flow).in_flight() > 0;
         if waits {
@@ -347,8 +350,8 @@ impl Sender {
         sign
     }
 
-    /// Whether a hint could change anything. A repeated one cannot while single packets go to and
-    /// fro, and nothing else is under way to the peer: those need no window.
+    /// Whether a hint could change anything. This saves work in a ping-pong: with one packet in
+    /// flight to the peer and none waiting, the same hint again makes no difference.
     fn needs_hint(&self, cx: &Context<'_>, gbps: u16) -> bool {
         let is_alone = self.flows.in_flight() == 1 && cx.peer().window.active() == 1;
         !is_alone
@@ -436,10 +439,16 @@ impl Sender {
             if let Expiry::Timeout(in_a_row) = expiry {
                 cx.counters.timeouts += 1;
                 self.flows.window_mut(flow).time_out(now, rules.recovery.rto_burst);
-                let (since, adapts, ways) =
-                    (self.timers.silent_since(flow), cx.adapts(), &mut ways(cx));
-                if adapts && self.steering.leave_dead_pair(flow, since, now, ways)
-                    || self.steering.on_timeout(flow, (in_a_row, since), &rules.failover, now, ways)
+                let (since, adapts, routing) =
+                    (self.timers.silent_since(flow), cx.adapts(), &mut routing(cx));
+                if adapts && self.steering.leave_dead_pair(flow, since, now, routing)
+                    || self.steering.on_timeout(
+                        flow,
+                        (in_a_row, since),
+                        &rules.failover,
+                        now,
+                        routing,
+                    )
                 {
                     self.reconsider();
                 }

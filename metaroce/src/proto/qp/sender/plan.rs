@@ -3,7 +3,7 @@
 use super::congestion::Congestion;
 use super::flows::Flows;
 use super::loss::LossTimers;
-use super::steering::{Steering, Ways};
+use super::steering::{Routing, Steering};
 use super::turn::{Planned, Turn};
 use crate::proto::cc::Opening;
 use crate::proto::flow::Cause;
@@ -16,8 +16,8 @@ use crate::wire::{Bits256, FlowId};
 /// No window is moved to fill the trains of a flow whose round trip is this many times the average.
 const SLOW_PATH: f64 = 2.0;
 
-pub(super) fn ways<'a>(cx: &'a mut Context<'_>) -> Ways<'a> {
-    Ways {
+pub(super) fn routing<'a>(cx: &'a mut Context<'_>) -> Routing<'a> {
+    Routing {
         pairs: &mut cx.host.peers[cx.ends.peer].pairs,
         ports: &mut cx.host.ports,
         counters: cx.counters,
@@ -61,7 +61,7 @@ impl Planner<'_> {
         }
         let mut gated = Bits256::EMPTY;
         while let Some(flow) = self.flows.next_repairing() {
-            if !self.steering.steer_repair(flow, &mut ways(cx)) {
+            if !self.steering.steer_repair(flow, &mut routing(cx)) {
                 continue;
             }
             let (held, now, mut loss_runs) = (self.held, cx.host.now, 0);
@@ -104,8 +104,9 @@ impl Planner<'_> {
         None
     }
 
-    /// The most packets that the path of `flow` takes again. Unless it pauses, the rest wait for
-    /// an ack, so with nothing in flight there is always room for one. So there is for a probe.
+    /// How many retransmissions the path of `flow` takes now. Those beyond the quota wait for an
+    /// ack. So unless the path is pausing, one is always allowed if no ack is to come, or if it is
+    /// an eager probe.
     fn repair_quota(&mut self, cx: &Context<'_>, flow: usize) -> u16 {
         if !cx.adapts() {
             return u16::MAX;
@@ -119,7 +120,8 @@ impl Planner<'_> {
         let uncounted =
             if self.timers.has_timed_out() { ours / cx.peer().pairs.len() as u32 } else { 0 };
         let least = u16::from(ours == 0 || self.timers.is_probing(flow));
-        // A host's queue takes a train whole or not at all, and others may never leave room for one.
+        // After a timeout, send single packets. A host's queue takes a train whole or not at all,
+        // and other senders may never leave room for a whole one.
         let most = if self.timers.has_timed_out_on(flow) { 1 } else { u16::MAX };
         cx.peer().pairs.window(pair).repair_quota(uncounted).clamp(least, most)
     }
@@ -183,7 +185,8 @@ impl Planner<'_> {
         loop {
             planned.count = turn.shape.admit(planned.packet_len(), alike);
             if planned.count == 0 {
-                // What is left of the quota is kept, unless it fills a train or ends the backlog.
+                // The train is full. Start another only if the rest of the quota fills it, or
+                // empties the backlog.
                 let full_train = TrainShape::capacity(planned.packet_len());
                 if quota < full_train && u64::from(quota) < tags.backlog() {
                     break;
@@ -219,7 +222,7 @@ impl Planner<'_> {
         if self.flows.len() <= flow {
             self.flows.open_through(flow);
             self.timers.open_through(flow);
-            self.steering.open_through(flow, &mut ways(cx));
+            self.steering.open_through(flow, &mut routing(cx));
         }
     }
 
@@ -229,7 +232,7 @@ impl Planner<'_> {
         if empty && self.steering.is_searching(flow) {
             self.timers.forget_path(flow);
         }
-        self.steering.steer_data(flow, empty, &mut ways(cx))
+        self.steering.steer_data(flow, empty, &mut routing(cx))
     }
 
     /// The flow that fast start fills next and how many packets it may take, while it lasts.
@@ -263,7 +266,7 @@ impl Planner<'_> {
             && flow < self.flows.len()
             && self.flows.window(flow).is_empty()
         {
-            self.steering.change_entropy(flow, &mut ways(cx));
+            self.steering.change_entropy(flow, &mut routing(cx));
         }
         let (now, rtt, gather) = (cx.host.now, self.timers.rtt(), cx.profile.flows.gather);
         let backlog = u16::try_from(cx.queues.tags().backlog()).unwrap_or(u16::MAX);
@@ -294,7 +297,8 @@ impl Planner<'_> {
             }
             let most = path_quota(cx, self.steering.path(flow).pair);
             gated.set(flow, most == 0);
-            // A sliver of window waits for the next ack, which is sure to come, to make a train.
+            // A flow with only a little window waits for its next ack, and then sends a longer
+            // train.
             let worthwhile = wanted.min(most).min(if spare { fwnd } else { fwnd.div_ceil(2) });
             if most > 0 && available >= worthwhile {
                 self.flows.reopen(gated);

@@ -3,7 +3,7 @@
 use super::flows::Flows;
 use super::loss::LossTimers;
 use crate::proto::Time;
-use crate::proto::flow::Discard;
+use crate::proto::flow::DropReason;
 use crate::proto::message::Frame;
 use crate::proto::qp::context::Context;
 use crate::wire::{Ack, AckStatus, NakCode};
@@ -23,7 +23,7 @@ pub(super) fn screen(
     let (window, now) = (flows.window(flow), cx.host.now);
     let echoed = now.when(ack.echo);
     let outcome = window.screen(ack, echoed.unwrap_or(now)).and_then(|()| {
-        echoed.filter(|&echoed| timers.allows_age(flow, now - echoed)).ok_or(Discard::TooOld)
+        echoed.filter(|&echoed| timers.allows_age(flow, now - echoed)).ok_or(DropReason::TooOld)
     });
     let is_error = matches!(ack.status, AckStatus::Nak(code) if code != NakCode::FlowUnsupported);
     *match outcome {
@@ -31,15 +31,15 @@ pub(super) fn screen(
             &mut cx.counters.dropped_nak_unmatched
         }
         Ok(echoed) => return Some(echoed),
-        Err(Discard::Stale) if on_late_nak(cx, ack) => {
+        Err(DropReason::Stale) if on_late_nak(cx, ack) => {
             cx.counters.count_ack_received(ack);
             return None;
         }
-        Err(Discard::Stale) => &mut cx.counters.dropped_ack_stale,
-        Err(Discard::CumulativeUnsent) => &mut cx.counters.dropped_ack_cumulative_unsent,
-        Err(Discard::MaxUnsent) => &mut cx.counters.dropped_ack_max_unsent,
-        Err(Discard::Inverted) => &mut cx.counters.dropped_ack_inverted,
-        Err(Discard::TooOld) => &mut cx.counters.dropped_ack_too_old,
+        Err(DropReason::Stale) => &mut cx.counters.dropped_ack_stale,
+        Err(DropReason::CumulativeUnsent) => &mut cx.counters.dropped_ack_cumulative_unsent,
+        Err(DropReason::MaxUnsent) => &mut cx.counters.dropped_ack_max_unsent,
+        Err(DropReason::Inverted) => &mut cx.counters.dropped_ack_inverted,
+        Err(DropReason::TooOld) => &mut cx.counters.dropped_ack_too_old,
     } += 1;
     tracing::trace!(qp = %cx.ends.ours, flow, max = ack.max.0, ?outcome, "dropping an ack");
     None

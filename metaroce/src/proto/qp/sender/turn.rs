@@ -56,7 +56,8 @@ pub(super) struct Envelope {
     pub desired_gbps: u32,
 }
 
-/// The device has one, which it lends to each queue pair so that planning allocates nothing.
+/// The packets planned for one turn. The device has a single `Turn`, which it lends to each queue
+/// pair so that planning allocates nothing.
 #[derive(Debug, Default)]
 pub(crate) struct Turn {
     pub(super) runs: Vec<Planned>,
@@ -74,12 +75,13 @@ impl Turn {
         matches!(self.runs[..], [Planned { count: 1, .. }]).then_some(&self.shape)
     }
 
-    /// Gives `out` the trains, with `rider` at the end, and returns their payload bytes.
+    /// Gives `out` the trains, with the `piggyback` ack at the end, and returns their payload
+    /// bytes.
     pub(super) fn emit(
         &self,
         cx: &mut Context<'_>,
         envelope: Envelope,
-        rider: Option<Header>,
+        piggyback: Option<Header>,
         out: &mut impl Outlet,
     ) -> usize {
         let Envelope { flow, route, una, last, desired_gbps } = envelope;
@@ -105,7 +107,7 @@ impl Turn {
                     packets += u64::from(count);
                     bytes += run_len;
                 }
-                rider.iter().for_each(|&ack| push(&PacketRun::single(ack, Payload::EMPTY)));
+                piggyback.iter().for_each(|&ack| push(&PacketRun::single(ack, Payload::EMPTY)));
             });
             cx.counters.trains_sent += u64::from(packets > before);
             if unbacked.is_some() {
@@ -114,7 +116,8 @@ impl Turn {
         }
         cx.counters.packets_sent += packets;
         cx.counters.bytes_sent += bytes as u64;
-        // Its region was deregistered. The rest of the turn is recovered like any loss.
+        // A message's region has gone or failed. The rest of the turn was not sent, and is
+        // recovered like any loss.
         if let Some(frame) = unbacked {
             cx.queues.reject(frame, WcStatus::LocProtErr, cx.host.now, &mut cx.host.stores);
         }
