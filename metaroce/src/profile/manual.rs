@@ -6,7 +6,8 @@ use std::{env, fs};
 use super::presets::presets;
 use super::schema::SETTINGS;
 
-/// The page's path and text. The published crate, known by its second manifest, has no manual.
+/// The page's path and text. `None` in the published crate, which has no manual; only that has a
+/// `Cargo.toml.orig`.
 fn page() -> Option<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     if root.join("Cargo.toml.orig").exists() {

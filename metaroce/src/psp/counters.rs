@@ -25,7 +25,8 @@ crate::udp::counters! {
     psp_refused_replayed,
     /// Packets refused because their queue pair is connected to another device.
     psp_refused_misdirected,
-    /// Handshake messages refused: unproven, late, or beyond a limit.
+    /// Handshake messages refused because they were not authentic, were late, or were beyond a
+    /// limit.
     psp_refused_handshakes,
 }
 

@@ -1,4 +1,5 @@
-//! Telling a forked child from the process whose keys it has copied. Process ids can repeat.
+//! Tells a forked child from the process whose keys it has copied. It counts forks, because process
+//! ids can repeat.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -10,7 +11,7 @@ static FORKS: AtomicU64 = AtomicU64::new(0);
 pub(super) struct Generation(u64);
 
 impl Generation {
-    /// Nothing if the C library has no memory for a handler.
+    /// `None` if the C library has no memory for a fork handler.
     pub(super) fn current() -> Option<Self> {
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Ordering::Relaxed);

@@ -42,7 +42,8 @@ pub struct Guard {
     /// Where we listen on each plane.
     addresses: Vec<SocketAddr>,
     links: FxHashMap<Path, Link>,
-    /// These three sum up the links, and [`change`](Self::change) keeps them in step.
+    /// This field and the next two are derived from `links`. [`change`](Self::change) keeps them in
+    /// step.
     by_spi: FxHashMap<Spi, Path>,
     timers: BTreeSet<(Time, Path)>,
     held_bytes: usize,
@@ -68,10 +69,11 @@ impl Guard {
         }
     }
 
-    /// Seals `train` in place, and says so: the caller then sends it. Each packet but the last has
-    /// `segment` bytes, and each is [`framed`](super::packet::framed).
+    /// Seals `train` in place and returns true; the caller then sends it. Each packet but the last
+    /// has `segment` bytes, and each is [`framed`](super::packet::framed).
     ///
-    /// Otherwise the train **must not be sent**. A copy waits for its key.
+    /// If it returns false, the path has no key yet and the train **must not be sent**. The guard
+    /// keeps a copy, and sends that once there is a key.
     #[inline]
     #[must_use]
     pub fn seal(
@@ -104,7 +106,7 @@ impl Guard {
 
     /// Makes keys for `path` unless it has some, so that its first packets need not wait.
     pub fn prepare(&mut self, now: Time, path: Path) {
-        if self.links.get(&path).is_none_or(Link::is_hearsay) {
+        if !self.links.get(&path).is_some_and(Link::has_trusted_session) {
             self.dial(now, path);
         }
     }
@@ -134,8 +136,8 @@ impl Guard {
         self.links.len() < MAX_PATHS || self.links.contains_key(&path)
     }
 
-    /// Makes any change to a link but the sealing or opening of packets. Nothing if that would be
-    /// one link too many.
+    /// Runs `call` on the link of `path`, making one if needed, and updates the indexes. Every
+    /// change but sealing and opening goes through here. `None` if there are too many links.
     #[cold]
     fn change<R>(
         &mut self,
@@ -265,7 +267,7 @@ impl Guard {
         Opened::Nothing
     }
 
-    /// Answers `hello`, or gives nothing if it is refused.
+    /// Answers `hello`. Returns `None` if it is refused.
     fn on_hello(&mut self, now: Time, plane: u8, from: SocketAddr, hello: &Hello) -> Option<()> {
         let Some(secret) = hello.common(&self.keys, self.purpose) else {
             let refusal = self.mismatches.refuse(now, plane, from, hello, Mismatch::OtherKey);
@@ -290,8 +292,9 @@ impl Guard {
         Some(())
     }
 
-    /// Whether `hello` is our own, although it was not both to and from an address of ours.
-    /// Answering it would have us take our own packets for a peer's.
+    /// Whether `hello` is one of ours that somebody has sent back to us. Answering it would make us
+    /// take our own packets for a peer's. A device that connects to its own address is not such a
+    /// case.
     fn is_reflected(&self, hello: &Hello, spi: Spi, came: Path) -> bool {
         let is_ours = |path: &Path| self.addresses.contains(&path.peer());
         self.by_spi.get(&spi).is_some_and(|dialed| {

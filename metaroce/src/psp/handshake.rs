@@ -1,7 +1,7 @@
 //! The two messages that make a [`Session`], and the refusal. `docs/security.md` lays them out.
 //!
 //! Each wraps a message of Noise in an HMAC under the shared key, as WireGuard does. That tells
-//! which of two keys is meant, and turns a stranger away before any costly arithmetic.
+//! which of two keys is meant, and rejects a sender without the key before any costly arithmetic.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -48,7 +48,8 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// None is the start of another, since a MAC covers a label and then a message.
+    /// No label is a prefix of another. A MAC covers a label and then a message, so otherwise one
+    /// could pass for another.
     fn label(self) -> &'static [u8] {
         match self {
             Self::Packets => b"metaroce 1 packets",
@@ -104,7 +105,8 @@ pub(super) struct Response {
     mac: Mac,
 }
 
-/// Nothing proves a refusal, so it is reported and changes nothing.
+/// The answer to a hello whose keys do not match. It is not authenticated, so it is reported to the
+/// user and changes nothing.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Refusal {
@@ -112,7 +114,7 @@ pub(super) struct Refusal {
     pub hello: HelloId,
 }
 
-// Nobody can draw more bytes than they brought.
+// No answer is longer than a hello, so a forged source address amplifies nothing.
 const _: () = assert!(size_of::<Response>() <= size_of::<Hello>());
 const _: () = assert!(size_of::<Refusal>() <= size_of::<Hello>());
 
@@ -147,13 +149,13 @@ impl Message {
     }
 }
 
-/// What the initiator says.
+/// The payload of a hello.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(super) struct Introduction {
     /// The name of the key that it will receive under.
     spi: U32,
-    /// Where it listens, and whom it means.
+    /// The address that it listens on, and the one that it sent the hello to.
     ends: [Address; 2],
 }
 
@@ -224,7 +226,7 @@ impl Response {
 }
 
 impl Refusal {
-    /// The answer to `hello` of one who finds `mismatch`.
+    /// Encodes the refusal of `hello` for `mismatch`.
     pub(super) fn encode(hello: HelloId, mismatch: Mismatch) -> Vec<u8> {
         let reason = match mismatch {
             Mismatch::OtherKey => HAS_ANOTHER_KEY,

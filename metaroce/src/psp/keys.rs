@@ -18,8 +18,9 @@ pub(super) const MAX_KEYS: usize = 2;
 const KEY_LEN: usize = 32;
 const MAX_FILE_LEN: usize = 4096;
 const OWNER_ONLY: u32 = 0o600;
-/// After so many packets a traffic key is replaced, and it never seals more than twice as many.
-/// By the method of RFC 9001, B.1, that keeps an attacker's advantage below 2⁻⁵⁷ for our longest.
+/// After so many packets a traffic key is replaced, and it never seals more than twice as many. By
+/// the method of RFC 9001, B.1, that keeps an attacker's advantage below 2⁻⁵⁷ for our longest
+/// packets.
 const PACKETS_PER_KEY: u64 = 1 << 24;
 
 /// Why a key file or the key log cannot be used. No message shows any of a key.
@@ -171,7 +172,7 @@ impl Keys {
         options.append(true).create(true).mode(OWNER_ONLY);
         let file = options.custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path);
         let private = |file: File| {
-            // It may have been there already.
+            // The mode above applies only to a new file, and this one may have existed.
             if file.metadata()?.is_file() {
                 file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
             }

@@ -15,17 +15,18 @@ use crate::proto::Time;
 /// so that both sides seldom start at once.
 const REPLACE_AT: Duration = Duration::from_secs(120);
 const RESPONDER_DELAY: Duration = Duration::from_secs(10);
-/// The age at which it stops sealing, and that at which it is forgotten.
+/// The age at which a session stops sealing, and the age at which it is forgotten.
 const SEAL_UNTIL: Duration = Duration::from_secs(180);
 const KEEP_UNTIL: Duration = Duration::from_secs(200);
-/// The older ones open packets that were under way during a change.
+/// Older sessions are kept to open packets that were in flight when the keys changed.
 const MAX_SESSIONS: usize = 4;
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
 /// How long one handshake is tried. The next packet to send starts another.
 const DIAL_TIME: Duration = Duration::from_secs(4);
-/// The least time for its second half. A responder that has restarted never finishes that.
+/// The least time to wait, after a response, for the peer to use the new session. A responder that
+/// has restarted meanwhile never does.
 const PROOF_TIME: Duration = Duration::from_millis(500);
 
 /// A peer that has restarted has lost our keys, and cannot tell us: our packets do not say where
@@ -33,16 +34,16 @@ const PROOF_TIME: Duration = Duration::from_millis(500);
 const SHORTEST_SILENCE: Duration = Duration::from_millis(50);
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 
-/// How long a train waits for a key, and how many bytes do.
+/// How long a train may wait for a key, and how many bytes may wait on one path.
 const HOLD_TIME: Duration = Duration::from_secs(1);
 const HOLD_BYTES: usize = 2 << 20;
 
 /// What the sender of a train expects of the peer, and so what silence means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Expects {
-    /// It is an answer itself.
+    /// The train is itself an answer.
     Nothing,
-    /// It is a datagram, which may never be answered.
+    /// The train has unreliable datagrams, which may never be answered.
     Perhaps,
     /// An answer within a round trip.
     Answer,
@@ -97,9 +98,9 @@ impl Keyed {
         now < self.made_at + SEAL_UNTIL && self.session.sending.seal(segment, train)
     }
 
-    fn is_worn(&self, now: Time) -> bool {
+    fn needs_replacing(&self, now: Time) -> bool {
         let age = if self.initiator { REPLACE_AT } else { REPLACE_AT + RESPONDER_DELAY };
-        self.session.sending.is_worn() || now >= self.made_at + age
+        self.session.sending.needs_replacing() || now >= self.made_at + age
     }
 
     /// A packet with nothing in it, by which each side shows that it has the session.
@@ -172,7 +173,8 @@ impl Link {
             Expects::Answer => Some(now + (4 * rtt).clamp(SHORTEST_SILENCE, LONGEST_SILENCE)),
         };
         self.doubt_at = self.doubt_at.into_iter().chain(limit).min();
-        self.dial.is_none() && (newest.is_worn(now) || self.doubt_at.is_some_and(|at| at <= now))
+        self.dial.is_none()
+            && (newest.needs_replacing(now) || self.doubt_at.is_some_and(|at| at <= now))
     }
 
     #[inline]
@@ -210,9 +212,10 @@ impl Link {
         }
     }
 
-    /// Whether all its sessions, if any, were begun by others and are not direct.
-    pub(super) fn is_hearsay(&self) -> bool {
-        !self.sessions.iter().any(|session| session.direct || session.initiator)
+    /// Whether it has a session that we began or that is direct. Any other may have been passed off
+    /// as this peer's by a third party.
+    pub(super) fn has_trusted_session(&self) -> bool {
+        self.sessions.iter().any(|session| session.direct || session.initiator)
     }
 
     pub(super) fn is_dialing(&self) -> bool {
@@ -236,8 +239,8 @@ impl Link {
         self.attempt(now, out);
     }
 
-    /// Sends the dial's message. Every other one leaves from another source port, so that one bad
-    /// route within a plane cannot stop it. The rest leave from the listener, as NAT needs.
+    /// Sends the hello or the proof. Every second attempt leaves from another source port, so that
+    /// one bad route within a plane cannot stop it. The rest leave from the listener, as NAT needs.
     fn attempt(&mut self, now: Time, out: &mut Output) {
         let Some(dial) = &mut self.dial else { return };
         let (path, sprayed) = (self.path, dial.attempts % 2 == 1);
@@ -253,7 +256,7 @@ impl Link {
         out.transmits.extend(transmit);
     }
 
-    /// Says whether `response` gave a session.
+    /// Takes the response to our hello, and says whether it gave a session.
     pub(super) fn on_response(&mut self, now: Time, response: &Response, out: &mut Output) -> bool {
         let (direct, allowed) = (response.is_direct(), self.allows(response.is_direct()));
         let Some(dial) = self.dial.as_mut().filter(|_| allowed) else { return false };
@@ -268,7 +271,7 @@ impl Link {
         true
     }
 
-    /// Takes a session that the peer began and has now used, and says whether it may have it.
+    /// Takes a session that the peer began and has now used, and says whether the link accepts it.
     pub(super) fn adopt(&mut self, now: Time, session: Keyed, out: &mut Output) -> bool {
         let allowed = self.allows(session.direct);
         if allowed {
@@ -281,7 +284,7 @@ impl Link {
     }
 
     /// A handshake that is not [direct](super::handshake::Introduction::is_direct) may have been
-    /// led astray, so it never takes a path from one that is.
+    /// redirected by a third party, so it never replaces one that is.
     fn allows(&self, direct: bool) -> bool {
         direct || !self.sessions.iter().any(|session| session.direct)
     }
@@ -335,7 +338,8 @@ impl Link {
         self.sessions.iter().map(Keyed::spi).chain(dialed)
     }
 
-    /// When [`on_timer`](Self::on_timer) is needed. With no deadline it holds nothing.
+    /// When [`on_timer`](Self::on_timer) is needed. A link with no deadline is empty, and can be
+    /// dropped.
     pub(super) fn deadline(&self) -> Option<Time> {
         let retry = self.dial.as_ref().map(|dial| dial.retry_at);
         let expiry = self.sessions.first().map(|oldest| oldest.made_at + KEEP_UNTIL);

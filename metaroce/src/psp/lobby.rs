@@ -1,6 +1,7 @@
 //! The sessions that we have answered a hello with, until a packet shows that the peer has them.
 //!
-//! A hello can be a recording, so what one costs is bounded, and it touches no path's keys.
+//! A hello may be a replay. So the work and the memory that hellos cost are bounded here, and none
+//! changes the keys of a path.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -14,24 +15,26 @@ use super::packet::{Header, Spi};
 use super::session::Rejection;
 use crate::proto::{RateLimit, Time};
 
-/// A little longer than an initiator repeats one hello.
+/// How long an entry stays: a little longer than an initiator repeats one hello.
 const STAY: Duration = Duration::from_secs(5);
-/// Beyond this the oldest leaves. Recordings can bring that about after a second at the soonest.
+/// Beyond this many entries the oldest is dropped. The rate limits mean that replays take at least
+/// a second to fill them.
 const CAPACITY: usize = 4096;
 /// From behind NAT, the repetitions of one hello name two paths. More are somebody's replays.
 const PATHS_PER_HELLO: usize = 4;
 
 #[derive(Debug)]
-struct Visit {
+struct Entry {
     path: Path,
     response: Vec<u8>,
-    /// None once it has been proven. The rest stays, so that a late hello makes no other.
+    /// `None` once a packet has opened under it. The entry stays, so that a late copy of the hello
+    /// does not make another session.
     session: Option<Keyed>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Lobby {
-    visits: HashMap<Spi, Visit>,
+    entries: HashMap<Spi, Entry>,
     by_hello: HashMap<HelloId, SmallVec<[Spi; PATHS_PER_HELLO]>>,
     /// When each is to leave, soonest first.
     departures: VecDeque<(Time, HelloId, Spi)>,
@@ -44,8 +47,8 @@ pub(super) struct Lobby {
 impl Lobby {
     /// The response that `hello` has had on `path` already.
     pub(super) fn response(&self, hello: &HelloId, path: Path) -> Option<&[u8]> {
-        let mut visits = self.by_hello.get(hello)?.iter().filter_map(|spi| self.visits.get(spi));
-        visits.find(|visit| visit.path == path).map(|visit| &visit.response[..])
+        let mut entries = self.by_hello.get(hello)?.iter().filter_map(|spi| self.entries.get(spi));
+        entries.find(|entry| entry.path == path).map(|entry| &entry.response[..])
     }
 
     /// Whether `hello` may cost us a key agreement now.
@@ -69,13 +72,13 @@ impl Lobby {
             self.drop_oldest();
         }
         let spi = session.spi();
-        self.visits.insert(spi, Visit { path, response, session: Some(session) });
+        self.entries.insert(spi, Entry { path, response, session: Some(session) });
         self.by_hello.entry(hello).or_default().push(spi);
         self.departures.push_back((now + STAY, hello, spi));
     }
 
     pub(super) fn has(&self, spi: Spi) -> bool {
-        self.visits.contains_key(&spi)
+        self.entries.contains_key(&spi)
     }
 
     /// Opens what may be the first packet under a session that waits here, and hands that over.
@@ -85,13 +88,13 @@ impl Lobby {
         header: &Header,
         packet: &'a mut [u8],
     ) -> Result<(Path, Keyed, &'a [u8]), Rejection> {
-        let visit = self.visits.get_mut(&header.spi()).ok_or(Rejection::UnknownSpi)?;
+        let entry = self.entries.get_mut(&header.spi()).ok_or(Rejection::UnknownSpi)?;
         let contents =
-            visit.session.as_mut().ok_or(Rejection::UnknownSpi)?.open(now, header, packet)?;
-        let session = visit.session.take().ok_or(Rejection::UnknownSpi)?;
-        // The limits are for recordings, which are never proven.
+            entry.session.as_mut().ok_or(Rejection::UnknownSpi)?.open(now, header, packet)?;
+        let session = entry.session.take().ok_or(Rejection::UnknownSpi)?;
+        // The rate limits are meant for replays, which never get this far.
         if session.is_direct() { &mut self.direct } else { &mut self.translated }.refund();
-        Ok((visit.path, session, contents))
+        Ok((entry.path, session, contents))
     }
 
     pub(super) fn deadline(&self) -> Option<Time> {
@@ -106,7 +109,7 @@ impl Lobby {
 
     fn drop_oldest(&mut self) {
         let Some((_, hello, spi)) = self.departures.pop_front() else { return };
-        self.visits.remove(&spi);
+        self.entries.remove(&spi);
         let mut others = self.by_hello.remove(&hello).unwrap_or_default();
         others.retain(|other| *other != spi);
         if !others.is_empty() {

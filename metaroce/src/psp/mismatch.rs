@@ -55,7 +55,8 @@ impl Mismatch {
     }
 }
 
-/// The signs of a [`Mismatch`] on one UDP port. Nothing proves them, so they only make messages.
+/// The signs of a [`Mismatch`] on one UDP port. They are not authenticated, so they are only
+/// counted and reported.
 #[derive(Debug, Default)]
 pub struct Mismatches {
     count: u64,

@@ -9,7 +9,8 @@ use super::{Keys, Mismatch};
 
 const MAGIC: [u8; 8] = *b"MRKXnote";
 
-/// `contents`, sealed so that they open only under this `name`. Nothing without random numbers.
+/// `contents`, sealed so that they open only under this `name`. `None` if the system has no random
+/// numbers.
 pub fn seal(keys: &Keys, name: &str, contents: &[u8]) -> Option<Vec<u8>> {
     let mut note = [&MAGIC[..], &[keys.count() as u8]].concat();
     for secret in keys.secrets() {

@@ -52,7 +52,7 @@ pub struct Way {
 /// Datagrams that are to be sent.
 #[derive(Clone, Debug)]
 pub struct Transmit {
-    /// How.
+    /// Where they go, and from which socket.
     pub way: Way,
     /// The length of each but the last, which may be shorter.
     pub segment: usize,

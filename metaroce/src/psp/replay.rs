@@ -20,7 +20,7 @@ pub(super) struct ReplayWindow {
 }
 
 impl ReplayWindow {
-    /// Notes the IV of a packet that is proven, and says whether it is new.
+    /// Notes the IV of an authentic packet, and says whether it is new.
     #[inline]
     pub(super) fn admit(&mut self, iv: u64) -> bool {
         let Some(after) = iv.checked_add(1) else { return false };

@@ -41,7 +41,7 @@ impl Sending {
         true
     }
 
-    pub(super) fn is_worn(&self) -> bool {
+    pub(super) fn needs_replacing(&self) -> bool {
         self.next_iv >= self.allowance
     }
 }
@@ -69,7 +69,8 @@ impl Receiving {
         self.key.spi()
     }
 
-    /// The contents of `packet`, which starts with `header`. Only a proven one moves the window.
+    /// The contents of `packet`, which starts with `header`. Only an authentic one moves the
+    /// window.
     #[inline]
     pub(super) fn open<'a>(
         &mut self,
@@ -95,7 +96,7 @@ mod tests {
         let (mut key, mut ivs) = (sending(3), Vec::new());
         for (packets, sealed, worn) in [(2, true, false), (3, true, true), (2, false, true)] {
             let mut train = vec![0; packets * FRAMING];
-            assert_eq!((key.seal(FRAMING, &mut train), key.is_worn()), (sealed, worn));
+            assert_eq!((key.seal(FRAMING, &mut train), key.needs_replacing()), (sealed, worn));
             ivs.extend(train.chunks(FRAMING).filter_map(Header::of).map(|header| header.iv()));
         }
         assert_eq!(ivs, [0, 1, 2, 3, 4]);

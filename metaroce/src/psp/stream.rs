@@ -26,7 +26,7 @@ pub enum Failure {
 pub struct StreamHello(Initiator);
 
 impl StreamHello {
-    /// Begins a handshake, and gives the bytes to send. Nothing without random numbers.
+    /// Begins a handshake, and gives the bytes to send. `None` if the system has no random numbers.
     pub fn new(keys: &Keys, purpose: Purpose) -> Option<(Self, Vec<u8>)> {
         let initiator =
             Initiator::new(keys, purpose, Introduction::new(Spi::random()?, NOWHERE, NOWHERE))?;
@@ -69,8 +69,8 @@ impl Stream {
         Message::len(start)
     }
 
-    /// The server's side: the outcome of a whole `hello`, and the bytes to send in either case.
-    /// The hello may be a recording, so the client is proven only by its first record.
+    /// The server's side: the outcome of a whole `hello`, and the bytes to send in either case. The
+    /// hello may be a replay, so the client is authenticated only by its first record.
     pub fn accept(
         keys: Option<&Keys>,
         purpose: Purpose,
@@ -88,7 +88,8 @@ impl Stream {
         respond().map_or_else(unproven, |(session, response)| (Ok(Self::new(session)), response))
     }
 
-    /// The record that carries `contents`, with its length. Nothing in a forked child.
+    /// The record that carries `contents`, with its length. `None` in a forked child, or once the
+    /// key has sealed all that it may.
     pub fn seal(&mut self, contents: &[u8]) -> Option<Vec<u8>> {
         let mut packet = framed(contents);
         let length = u32::try_from(packet.len()).ok()?.to_be_bytes();

@@ -151,7 +151,7 @@ impl Net {
     }
 
     /// Sends again all that was sent so far, and asserts that it is given to nobody.
-    fn assert_replay_is_vain(&mut self) {
+    fn assert_replay_delivers_nothing(&mut self) {
         self.capture.clone().into_iter().for_each(|datagram| self.inject(datagram));
         self.run(SECOND);
         assert!(self.delivered.iter().all(Vec::is_empty), "{:?}", self.delivered);
@@ -243,7 +243,7 @@ fn keys_change_in_flight_on_unequal_planes_and_nothing_waits_or_repeats() {
     let mut headers = net.capture.iter().filter_map(|datagram| Header::of(&datagram.bytes));
     assert!(headers.all(|header| header.iv() < 600 && nonces.insert((header.spi(), header.iv()))));
 
-    net.assert_replay_is_vain();
+    net.assert_replay_delivers_nothing();
     let counters = net.counters(B);
     assert!(counters.psp_refused_replayed > 0 && counters.psp_refused_unknown_spi > 0);
 }
@@ -269,7 +269,7 @@ fn keys_in_use_are_replaced_as_they_age_and_idle_ones_are_forgotten() {
 fn a_restarted_peer_takes_no_recording_and_is_reached_again() {
     let mut net = Net::connected(&keys("a"));
     net.guards[B] = guard(B, keys("a"));
-    net.assert_replay_is_vain();
+    net.assert_replay_delivers_nothing();
     assert_eq!(net.counters(B).psp_handshakes, 0);
     for number in 0..10 {
         net.send_expecting(Expects::Answer, A, addr(B, 0), 0, number);

@@ -246,7 +246,7 @@ pub(crate) fn lay_out(
     len
 }
 
-/// Takes the mCRCs of many packets, and asks only once which instructions the CPU has for that.
+/// Computes the mCRCs of many packets, and asks only once which instructions the CPU has for that.
 pub(crate) struct Mcrc(crc32fast::Hasher);
 
 impl Mcrc {
@@ -255,7 +255,7 @@ impl Mcrc {
         Self(crc32fast::Hasher::new())
     }
 
-    /// That of a packet which is made of `parts`.
+    /// The mCRC of a packet that is made of `parts`.
     #[inline(always)]
     pub(crate) fn of<const N: usize>(&self, parts: [&[u8]; N]) -> [u8; MCRC_LEN] {
         let mut crc = self.0.clone();
@@ -274,7 +274,7 @@ fn seal(packet: &mut [u8]) {
     seal_all(packet, packet.len());
 }
 
-/// The same for `packets` of one length.
+/// Ends each of `packets`, which are `len` bytes long, with its mCRC.
 #[inline]
 pub(crate) fn seal_all(packets: &mut [u8], len: usize) {
     let fresh = Mcrc::new();

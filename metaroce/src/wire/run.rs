@@ -34,14 +34,14 @@ const A_BIT: u64 = (ACK_REQUEST as u64) << 16;
 pub(crate) struct Template {
     front: Front,
     back: Option<[u8; BACK]>,
-    /// That of the next packet, and of the one that gets the A bit.
+    /// The [`Front::place`] of the next packet, and of the one that gets the A bit.
     place: u64,
     asking: Option<u64>,
 }
 
 impl Template {
     /// For a run that starts with `first`, which is a full packet and not the last of its message.
-    /// The packet that comes `asks` after it gets the A bit.
+    /// The one that is `asks` packets later gets the A bit.
     #[inline]
     pub(crate) fn new(first: &Header, asks: Option<u16>) -> Self {
         let mut bytes = [0; FRONT + BACK + MCRC_LEN];
@@ -85,7 +85,8 @@ pub(crate) struct Followers<'a> {
 }
 
 impl<'a> Followers<'a> {
-    /// Those at the start of `rest`, which came right after `bytes`, the datagram of `leader`.
+    /// Finds the packets at the start of `rest` that continue the run of `leader`, whose datagram
+    /// is `bytes`.
     #[inline]
     pub(crate) fn find(leader: &Packet<'_>, bytes: &[u8], rest: &'a [u8]) -> Option<Self> {
         let Body::Data(Data { meth, op }) = &leader.header.body else { return None };
@@ -139,7 +140,7 @@ impl<'a> Followers<'a> {
         fronts.flatten().rev().any(|(front, _)| front.place.get() & A_BIT != 0)
     }
 
-    /// Each as a packet of its own, but for the `first` so many.
+    /// Decodes each packet by itself, after skipping the `first` so many.
     pub(crate) fn decode_from(
         self,
         first: u16,

@@ -26,7 +26,8 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
     char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).collect()
 }
 
-/// What Windows calls ANSI agrees with Latin-1 on `µ`, the one such character that values need.
+/// What Windows calls ANSI agrees with Latin-1 on `µ`, the only character beyond ASCII that values
+/// need.
 fn utf8_or_latin1(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {

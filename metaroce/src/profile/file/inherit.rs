@@ -1,4 +1,4 @@
-//! Whole profiles from bases and changes.
+//! Builds each profile of a file from its base and the settings that the file changes.
 
 use super::LoadError;
 use super::source::{Entry, excerpt};

@@ -86,7 +86,7 @@ impl<'a> Entry<'a> {
         LoadError { line: Some(self.line()), ..LoadError::new(message) }
     }
 
-    /// The value, which goes by `name`, is not what is `allowed`.
+    /// The error for a value, called `name`, that is not what is `allowed`.
     pub(super) fn must_be(self, name: &str, allowed: impl std::fmt::Display) -> LoadError {
         let value = match self.value.get_ref() {
             DeValue::Table(_) => "a table".to_owned(),
@@ -96,7 +96,7 @@ impl<'a> Entry<'a> {
         self.error(format!("{} is {value}, but must be {allowed}", excerpt(name)))
     }
 
-    /// `name` is not a `kind` that exists here.
+    /// The error for a `name` that is not one of the `known` of its `kind`.
     pub(super) fn unknown(self, kind: &str, name: &str, known: &[&str]) -> LoadError {
         let name = excerpt(name);
         let fix = match nearest(&name, known) {
