@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use metaroce::device::Device;
 use metaroce::proto::{Engine, Notification};
 
-use crate::discovery::Turn;
+use crate::discovery::QueryLock;
 use crate::monitor::Monitor;
 use crate::negotiation::Warned;
 use crate::stats::{EngineStats, PspCounters, SocketCounters};
@@ -34,12 +34,12 @@ use crate::{
 /// ```
 #[derive(Clone, Debug)]
 pub struct Context {
-    /// Before `device`, since it must be dropped first.
+    /// Declared before `device`, since it must be dropped first.
     _monitor: Option<Arc<Monitor>>,
     pub(crate) device: Arc<Device>,
-    pub(crate) asking: Arc<Turn>,
+    pub(crate) asking: Arc<QueryLock>,
     pub(crate) warned: Arc<Warned>,
-    /// After `device`, so that it holds the last reference to that.
+    /// Declared after `device`, so that it holds the last reference to the device.
     _closer: Arc<Closer>,
 }
 
@@ -156,7 +156,8 @@ impl Context {
         self.device.psp_counters()
     }
 
-    /// The latest peer that seemed not to share our key, or our lack of one. Nothing proves it.
+    /// The latest peer that seemed not to share our key, or our lack of one. The packets that
+    /// suggest this are not authenticated, so take it only as a hint.
     pub fn key_mismatch(&self) -> Option<(SocketAddr, Mismatch)> {
         self.device.key_mismatch()
     }
@@ -180,7 +181,7 @@ pub fn config_from_env() -> Result<DeviceConfig> {
     Ok(config)
 }
 
-/// When `timeout` will have passed; nothing if that is too far off to name.
+/// When `timeout` will have passed; `None` if that is too far off for an `Instant`.
 pub(crate) fn deadline(timeout: Duration) -> Option<Instant> {
     Instant::now().checked_add(timeout)
 }

@@ -41,7 +41,7 @@ const BEFORE_YIELD: u8 = 64;
 #[derive(Debug)]
 pub struct Cq {
     handle: Arc<Handle>,
-    /// The registration of the task that waits on this very clone.
+    /// The registration of the task that waits on this clone. Each clone has its own.
     ticket: Option<Ticket>,
 }
 
@@ -60,7 +60,8 @@ impl Cq {
         Ok(Self { handle: Arc::new(handle), ticket: None })
     }
 
-    /// Makes a wait report the failure of its only connection, even if that has nothing to flush.
+    /// For a queue that serves one connection: makes a wait report the failure of that connection,
+    /// even if it has no work to flush.
     pub(crate) fn report_idle_failure(&self) {
         self.context().device.with(|engine, _| engine.want_failure_report(self.id()));
     }
@@ -85,8 +86,9 @@ impl Cq {
         Ok(self.handle.context.device.with(|engine, _| engine.resize_cq(self.handle.id, cqe))?)
     }
 
-    /// Awaits the arrival of a completion after the first poll, whatever the queue holds already,
-    /// and takes none: `ibv_req_notify_cq`. It is ready whenever it is polled a second time.
+    /// The equivalent of `ibv_req_notify_cq`. Its first poll arms the queue, and its waker is
+    /// called when the next completion arrives, whatever the queue holds already. It takes no
+    /// completion, and is ready whenever it is polled a second time.
     #[doc(hidden)] // For the C library.
     pub fn next_arrival(&self) -> impl Future<Output = ()> + use<> {
         let (cq, mut armed) = (self.clone(), false);
@@ -106,7 +108,7 @@ impl Cq {
     }
 
     /// What ends a wait: a completion, or the news that none will ever come.
-    fn take_or_give_up(&self) -> impl FnMut(&mut Engine) -> Option<Wc> + use<> {
+    fn take_or_report_failure(&self) -> impl FnMut(&mut Engine) -> Option<Wc> + use<> {
         let id = self.id();
         move |engine| engine.poll_completion(id).or_else(|| engine.poll_failure_report(id))
     }
@@ -137,7 +139,7 @@ impl Cq {
     pub fn wait(&self) -> Wc {
         loop {
             if let Some(wc) =
-                self.handle.context.device.wait(self.signal(), None, self.take_or_give_up())
+                self.handle.context.device.wait(self.signal(), None, self.take_or_report_failure())
             {
                 return wc;
             }
@@ -146,7 +148,11 @@ impl Cq {
 
     /// Like [`wait`](Self::wait), for `timeout` at most.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Wc> {
-        self.handle.context.device.wait(self.signal(), deadline(timeout), self.take_or_give_up())
+        self.handle.context.device.wait(
+            self.signal(),
+            deadline(timeout),
+            self.take_or_report_failure(),
+        )
     }
 
     /// Awaits the next completion, under tokio or any other runtime. Dropping the future loses
@@ -185,7 +191,7 @@ impl Cq {
 
     /// The oldest completion, or else `waker` is called when there may be one.
     pub(crate) fn poll_or_register(&mut self, waker: &Waker) -> Poll<Wc> {
-        let (signal, take) = (self.signal(), self.take_or_give_up());
+        let (signal, take) = (self.signal(), self.take_or_report_failure());
         self.handle.context.device.poll_wait(signal, &mut self.ticket, waker, take)
     }
 }

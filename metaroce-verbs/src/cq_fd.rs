@@ -44,7 +44,7 @@ impl CqFd {
             return Some(wc);
         }
         self.bell.0.read().ok()?;
-        // That may have taken the ring for a completion that came just after we looked.
+        // That read may have cleared the signal of a completion that came just after we looked.
         let Poll::Ready(wc) = self.cq.poll_or_register(&waker) else { return None };
         waker.wake();
         Some(wc)

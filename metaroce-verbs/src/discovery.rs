@@ -13,7 +13,8 @@ use crate::echo::EchoRequest;
 /// The waits after each attempt, in milliseconds. They outlast a peer that is descheduled.
 const WAITS: [u64; 10] = [5, 10, 20, 40, 80, 100, 100, 150, 200, 300];
 
-/// After this many of our echoes are answered and no query is, the peer is of another make.
+/// After this many of our echoes are answered and no query is, the peer is taken to be another
+/// implementation.
 const ECHOES_ENOUGH: usize = 4;
 
 impl Context {
@@ -29,8 +30,8 @@ impl Context {
     /// result is `None`. Meanwhile the replies to other echoes are dropped.
     #[doc(hidden)]
     pub fn planes_of(&self, port: u8, peer: SocketAddr) -> Option<Vec<IpAddr>> {
-        // Two at once would take each other's replies.
-        let _turn = self.asking.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // Two queries at once would take each other's replies.
+        let _lock = self.asking.0.lock().unwrap_or_else(PoisonError::into_inner);
         let (nonce, mut echoes) = (getrandom::u64().unwrap_or_default(), 0);
         let planes = (0..).zip(&self.config().planes);
         let alike = planes.filter(|(_, plane)| plane.addr.is_ipv4() == peer.is_ipv4());
@@ -55,6 +56,6 @@ impl Context {
     }
 }
 
-/// The right to ask.
+/// Held for the length of one [`Context::planes_of`].
 #[derive(Debug, Default)]
-pub(crate) struct Turn(Mutex<()>);
+pub(crate) struct QueryLock(Mutex<()>);

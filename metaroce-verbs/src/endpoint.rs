@@ -108,7 +108,7 @@ impl Context {
         for pair in pairs {
             let Some(plane) = planes.get(usize::from(pair.local)) else { continue };
             match route_payload(plane, pair.addr.ip()) {
-                // That says nothing about the route.
+                // A lack of descriptors must not be taken for a missing route.
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                     return Err(
                         OpenError::System { action: "look a route up".into(), error }.into()

@@ -55,7 +55,8 @@ impl Mr {
         Ok(Self { context: pd.context.clone(), key, addr, len })
     }
 
-    /// Becomes `new` under its own keys, as with `ibv_rereg_mr`. Its former memory is dropped.
+    /// Takes over the memory and the rights of `new` but keeps its own keys, as with
+    /// `ibv_rereg_mr`. Its former memory is dropped.
     #[doc(hidden)] // For the C library.
     pub fn replace(&mut self, new: Self) -> Result<()> {
         if !std::sync::Arc::ptr_eq(&self.context.device, &new.context.device) {
@@ -139,7 +140,8 @@ impl Mr {
         Ok(Lease::new(self, loan))
     }
 
-    /// Like [`try_lease`](Self::try_lease), but waits up to `timeout` for the range to be free.
+    /// Like [`try_lease`](Self::try_lease), but waits up to `timeout` for the messages and requests
+    /// that are using the range. It does not wait for another lease.
     pub fn lease(&self, range: impl RangeBounds<usize>, timeout: Duration) -> Result<Lease<'_>> {
         let range = self.resolve(range);
         let outcome =

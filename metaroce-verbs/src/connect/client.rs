@@ -79,7 +79,8 @@ impl Qp {
     }
 }
 
-/// Tries each address of `name` in turn, and again if asked to while one of them refuses.
+/// Tries each address of `name` in turn. With `options.retry`, it tries again for as long as one of
+/// them refuses the connection.
 async fn dial(name: String, options: &ConnectOptions) -> Result<Link, ConnectError> {
     let deadline = Deadline::after(options.timeout);
     let addrs = resolve(name, deadline).await?;

@@ -21,7 +21,7 @@ pub struct Peer {
     pub private_data: Bytes,
     /// The MTU that both sides use.
     pub mtu: Mtu,
-    /// What set-up found out about each way to it.
+    /// What set-up found out about each path to it.
     pub paths: Vec<PathReport>,
     pub(super) attr: RtrAttr,
 }

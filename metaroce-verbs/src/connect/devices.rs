@@ -8,7 +8,8 @@ use super::ConnectOptions;
 use super::options::{Source, check_private_data};
 use crate::{Context, DeviceConfig, Keys, Pd, Plane, Result, config_from_env};
 
-/// How many addresses' devices a listener keeps. A wildcard listener has all of 127.0.0.0/8.
+/// How many addresses' devices a listener keeps. It needs a bound, since clients can reach a
+/// wildcard listener at any address of 127.0.0.0/8.
 const MAX_KEPT: usize = 16;
 
 #[derive(Debug)]

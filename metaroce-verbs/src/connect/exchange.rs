@@ -135,7 +135,8 @@ impl<'a> Sides<'a> {
     /// without the peer's terms.
     async fn prove(&self, link: &mut Link, survey: &Survey) -> Result<(RtrAttr, Findings)> {
         let (mut findings, mut theirs) = self.compare(link, survey).await?;
-        // A path is proven both ways at once, so if just one side has one, the other was held up.
+        // An answered probe proves a path in both directions. So if only one side has found a path,
+        // the other was merely held up, and a second survey should find it.
         if theirs.is_some_and(|theirs| theirs.mtu.is_some() != findings.mtu.is_some()) {
             survey.repeat()?;
             (findings, theirs) = self.compare(link, survey).await?;
@@ -163,8 +164,9 @@ impl<'a> Sides<'a> {
         Ok((findings, Some(theirs)))
     }
 
-    /// The address of a side whose device has only that of its TCP connection, where the other's
-    /// planes are elsewhere.
+    /// The address of a side that seems to have named no planes: its only plane is the address of
+    /// its TCP connection, while the other side's planes are elsewhere. The error suggests that
+    /// cause.
     fn without_planes(&self) -> Option<std::net::IpAddr> {
         let sides = [(&self.ours, &self.theirs), (&self.theirs, &self.ours)];
         sides.into_iter().find_map(|(one, other)| match one.endpoint.planes[..] {

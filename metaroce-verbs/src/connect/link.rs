@@ -13,7 +13,7 @@ use super::message::{Fault, HEADER_LEN, Header, MAGIC, Message};
 use super::secure::SecureStream;
 use crate::{Error, Keys, Mismatch};
 
-/// Longer timeouts mean this, so that no sum overflows.
+/// Longer timeouts are cut to this, so that no sum overflows.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// When to give up.
@@ -83,8 +83,8 @@ impl Link {
         let Some(keys) = keys else { return Ok(()) };
         let outcome = self.deadline.limit(self.peer, self.stream.initiate(keys)).await?;
         if self.stream.has_unread() {
-            // A listener that is short of resources says so before any handshake. Nothing proves
-            // that, but whatever it is, the result is an error.
+            // A listener that is short of resources says so before any handshake. That message is
+            // not authenticated, which is safe because reading it can only give an error.
             return self.receive(|_| None).await;
         }
         outcome.map_err(|failure| self.explain(failure))

@@ -27,8 +27,8 @@ use crate::{Error, Result};
 pub const MAX_PENDING: usize = 128;
 /// How long a handshake may stall before a newcomer takes its place.
 const GRACE: Duration = Duration::from_secs(1);
-/// The same once one has been pushed out, and until the kernel's queue is empty. A full queue of
-/// stalling clients is then through in about a second, well within a good one's timeout.
+/// Replaces [`GRACE`] from when a handshake is pushed out until the kernel's queue is empty. A full
+/// queue of stalling clients then clears in about a second, well within a good client's timeout.
 const SHORT_GRACE: Duration = Duration::from_millis(100);
 /// The length of the kernel's queue.
 const BACKLOG: u32 = 1024;
@@ -168,7 +168,8 @@ struct Lobby {
     /// Oldest first.
     pending: VecDeque<Handshake>,
     grace: Duration,
-    /// Given up when there are no descriptors left, so that a client can be told that.
+    /// A descriptor in reserve. It is closed when there are no others left, so that a client can
+    /// still be accepted and told why it is refused.
     spare: Option<OwnedFd>,
 }
 
@@ -202,7 +203,8 @@ impl Lobby {
         }
     }
 
-    /// Takes out the first handshake that `poll` ends, past those that fail by their peer's fault.
+    /// Removes and returns the first handshake that `poll` finishes. Those that fail by their
+    /// peer's fault are logged and dropped.
     fn poll_pending<T>(
         &mut self,
         mut poll: impl FnMut(&mut Stage) -> Poll<Result<T>>,
@@ -243,7 +245,7 @@ impl Lobby {
             }
             Err(error) => Err(ConnectError::Listen { addr: self.addr, error })?,
         };
-        // There is none if the client has hung up already.
+        // There is no link if the client has hung up already.
         if let Some(link) = link {
             if self.pending.len() == MAX_PENDING {
                 tracing::warn!(listener = %self.addr, "too many handshakes; dropped the oldest");

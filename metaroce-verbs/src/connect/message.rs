@@ -49,7 +49,7 @@ pub(super) struct Offer {
 /// What a side's survey has found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Proof {
-    /// There is none if no path is proven.
+    /// The MTU of the proven paths, or `None` if no path is proven.
     pub(super) mtu: Option<Mtu>,
     /// A bit for each of the other side's planes that a probe came from.
     pub(super) heard: u16,
@@ -105,7 +105,8 @@ impl Header {
 }
 
 impl Message {
-    /// Private data must be within its limit. A reason is cut to its own.
+    /// The caller has checked the length of any private data. A reason that is too long is cut
+    /// short.
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut body = Writer::default();
         let (kind, _) = match self {

@@ -97,7 +97,8 @@ impl ConnectOptions {
         Self { source: Source::Config(config), ..self }
     }
 
-    /// Opens the device on `planes`, whatever else names some. An empty list changes nothing.
+    /// Opens the device on `planes`, instead of those in the environment or the configuration. An
+    /// empty list changes nothing.
     pub fn planes(self, planes: Vec<Plane>) -> Self {
         Self { planes, ..self }
     }
@@ -149,8 +150,8 @@ impl ConnectOptions {
         Self { max_mtu, ..self }
     }
 
-    /// Which of our planes reach which of the peer's: each its namesake by default. A pair is
-    /// used if the tables of both sides have it.
+    /// Which of our planes reach which of the peer's: by default, each reaches the one with the
+    /// same number. A pair is used if the tables of both sides have it.
     pub fn wiring(self, wiring: Wiring) -> Self {
         Self { wiring, ..self }
     }

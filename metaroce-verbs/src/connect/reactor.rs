@@ -50,7 +50,8 @@ pub(super) fn block_on<T>(work: impl Future<Output = T>) -> T {
     }
 
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    // Inside a tokio task, a spent budget would otherwise wait for a yield that never comes.
+    // Inside a tokio task, a future whose cooperative budget is spent waits for the task to yield,
+    // which a blocking call never does.
     let mut work = pin!(unconstrained(work));
     loop {
         match work.as_mut().poll(&mut Context::from_waker(&waker)) {

@@ -35,8 +35,8 @@ impl Watched {
     }
 }
 
-/// Keeps a device reachable. Drop it before the device, so that its threads are never the ones
-/// to close that.
+/// Keeps a device reachable. Drop it before the device, so that none of its threads ever holds the
+/// last reference to the device.
 #[derive(Debug)]
 pub(crate) struct Monitor {
     listener: Arc<UnixListener>,
@@ -45,7 +45,8 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    /// Starts listening, unless that is turned off or fails: a device works as well without.
+    /// Starts listening, unless that is turned off. A failure is only logged, since a device works
+    /// without a monitor.
     pub(crate) fn start(device: &Arc<Device>) -> Option<Arc<Self>> {
         if env::var_os("METAROCE_MONITOR").is_some_and(|value| value == "off" || value == "0") {
             return None;

@@ -34,7 +34,7 @@ impl Buffers {
         if let Some(spare) = spare.filter(|spare| (len..=2 * len).contains(&spare.capacity())) {
             return Ok(spare);
         }
-        // The length may be a peer's word, which must not abort the process.
+        // The peer may have chosen the length, so a failure to allocate must not abort the process.
         let mut fresh = Vec::new();
         fresh.try_reserve_exact(len).map_err(|_| Error::TooLarge(len))?;
         Ok(Bytes::from(fresh).into())

@@ -49,9 +49,9 @@ impl Connection {
 
     /// Sends a message of any size, without copying it.
     ///
-    /// It waits while the peer has 8 MiB that its application has not received. Once it returns,
-    /// the message will arrive unless the connection ends; [`flush`](Self::flush) awaits that. If
-    /// the future is dropped first, nothing was sent.
+    /// It waits while 8 MiB have been sent that the peer's application has not received. Once it
+    /// returns, the message will arrive unless the connection ends; [`flush`](Self::flush) awaits
+    /// that. If the future is dropped first, nothing was sent.
     pub async fn send(&self, message: impl Into<Bytes>) -> Result<()> {
         let message = message.into();
         self.reserve(message.len()).await?.send(message)
@@ -156,8 +156,8 @@ impl Connection {
 
     /// Closes the connection in good order, for all its handles.
     ///
-    /// It takes no more of the peer's messages, sees our own messages and requests through, and
-    /// tells the peer. It succeeds only if the peer has every message that was accepted. If the
+    /// It takes no more of the peer's messages, waits for our own messages and requests to finish,
+    /// and tells the peer. It succeeds only if the peer has every message that was accepted. If the
     /// future is dropped, the closing goes on.
     pub async fn close(&self) -> Result<()> {
         self.link().update(|session| session.close());
@@ -211,7 +211,7 @@ fn ready<T>(found: Option<T>) -> Poll<T> {
 
 /// Yields once, so that the other tasks that are ready add their requests to the same system call.
 async fn let_others_join(link: &Link) {
-    /// Sees that the request is posted even if its task is cancelled meanwhile.
+    /// Makes sure that the request is posted even if its task is cancelled meanwhile.
     struct Unposted<'a>(&'a Link);
     impl Drop for Unposted<'_> {
         fn drop(&mut self) {

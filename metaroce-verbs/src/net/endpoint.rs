@@ -115,7 +115,8 @@ fn for_this_layer(mut options: ConnectOptions) -> ConnectOptions {
     options.access(Access::all()).keepalive(true)
 }
 
-/// Published memory needs its device before any client has shown which address it will use.
+/// The plane for a listener at `name`. It must be chosen now, because memory can be published
+/// before any client has shown which address it will use.
 fn default_plane(name: &str) -> Result<Plane> {
     let first = name.to_socket_addrs().and_then(|mut addrs| {
         addrs.next().ok_or_else(|| std::io::Error::other("it has no address"))

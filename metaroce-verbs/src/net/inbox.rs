@@ -7,9 +7,9 @@ use super::frame::{Frame, MAX_COST, WINDOW, cost};
 use super::{Error, Result};
 use crate::{Bytes, RemoteAddr};
 
-/// Credit goes back in lumps of this size. What is kept back meanwhile must leave room for the
-/// largest message.
-const LUMP: usize = (WINDOW - MAX_COST) / 4;
+/// Credit is returned only once this much is free. What is kept back meanwhile must leave room for
+/// the largest message.
+const MIN_CREDIT: usize = (WINDOW - MAX_COST) / 4;
 
 /// An offered message that is to be read now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,8 @@ pub(super) struct Fetch {
 
 #[derive(Debug)]
 enum Body {
-    /// Larger than it counts against the window, so it is read only when it is asked for.
+    /// The message is larger than what it counts against the window, so it is read only when the
+    /// application asks for it.
     Offered(RemoteAddr),
     Fetching,
     Here(Result<Bytes>),
@@ -31,7 +32,7 @@ enum Body {
 pub(super) struct Inbox {
     /// Each with its length.
     messages: VecDeque<(usize, Body)>,
-    /// The number of the first.
+    /// The number of the first of `messages`.
     first: u64,
     /// The part of the window that the peer has used and not had back, and how much of that is free.
     used: usize,
@@ -95,8 +96,9 @@ impl Inbox {
         self.end.get_or_insert(Ok(()));
     }
 
-    /// Takes no more. What is whole can still be received, up to the first gap; then comes `why`.
-    /// Returns how many messages that makes in all.
+    /// Takes no more messages. Those that are complete can still be received, up to the first that
+    /// is not; after them a receiver gets `why`. Returns how many messages that makes since the
+    /// connection began.
     pub(super) fn stop(&mut self, why: &Error) -> u64 {
         let gap = self.messages.iter().position(|(_, body)| !matches!(body, Body::Here(_)));
         if let Some(gap) = gap {
@@ -131,10 +133,11 @@ impl Inbox {
         Poll::Ready(message.map(Some))
     }
 
-    /// Credit comes last, so that a peer which takes no frames cannot make `taken` grow.
+    /// The next frame for the peer. Credit goes only when no `Taken` is waiting, so a peer that
+    /// takes no frames runs out of window, and cannot make `taken` grow.
     pub(super) fn next_frame(&mut self) -> Option<Frame> {
         self.taken.pop_front().map(Frame::Taken).or_else(|| {
-            (self.freed >= LUMP).then(|| {
+            (self.freed >= MIN_CREDIT).then(|| {
                 self.used -= self.freed;
                 Frame::Credit(std::mem::take(&mut self.freed))
             })

@@ -15,7 +15,8 @@ pub(super) struct Class {
     pub(super) tag: Tag,
     /// The longest transfer.
     longest: usize,
-    /// How many pieces may be posted at once. Together they are the queue pair's 128 reads.
+    /// How many pieces may be posted at once. The three depths add up to the queue pair's limit of
+    /// 128 outstanding reads.
     pub(super) depth: usize,
 }
 

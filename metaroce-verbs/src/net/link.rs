@@ -42,7 +42,7 @@ pub(super) struct Link {
 #[derive(Debug)]
 struct State {
     session: Session,
-    /// Nothing once the session has no more use for them.
+    /// `None` once the session has ended and no longer needs the queue pair.
     queues: Option<crate::Connection>,
     // Kept so that they need no allocation.
     posts: Posts,
@@ -85,7 +85,8 @@ impl Link {
         self.update_state(|state| change(&mut state.session))
     }
 
-    /// Awaits what `look` finds, which `changed` announces. Dropping the future loses nothing.
+    /// Calls `look` each time that `changed` is notified, until it is ready. Dropping the future
+    /// loses nothing.
     pub(super) async fn until<R>(
         &self,
         changed: &Notify,

@@ -16,16 +16,17 @@ pub(super) enum Outgoing {
 
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
-    /// Not yet posted. One whose ack will mean that a message is delivered has its number.
+    /// The frames that are not yet posted. One that holds a whole message has that message's
+    /// number, since its ack means that the message is delivered.
     frames: VecDeque<(Frame, Option<u64>)>,
     accepted: u64,
-    /// By number, with the region of each offer.
+    /// The messages that are not yet delivered, by number, with the region of each that is offered.
     undelivered: BTreeMap<u64, Option<Mr>>,
     /// The part of the window that the peer has yet to give back.
     spent: usize,
     /// Why no more messages are accepted.
     shut: Option<Error>,
-    /// How many will ever be delivered, and why no more.
+    /// Once sending has halted: how many messages will ever be delivered, and why no more will.
     halted: Option<(u64, Error)>,
 }
 
@@ -92,7 +93,7 @@ impl Outbox {
         self.undelivered.first_key_value().map_or(self.accepted, |(&number, _)| number)
     }
 
-    /// Whether the peer has the first `count` messages; nothing while that is still open.
+    /// Whether the peer has the first `count` messages; `None` while that is not yet known.
     pub(super) fn fate(&self, count: u64) -> Option<Result<()>> {
         match &self.halted {
             Some((delivered, why)) if count > *delivered => Some(Err(why.clone())),

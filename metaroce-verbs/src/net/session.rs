@@ -18,8 +18,8 @@ const MAX_FRAMES: usize = 64;
 /// A quiet connection keeps few receives, since a server may have thousands of those.
 const FIRST_RECEIVES: usize = 4;
 
-/// The `wr_id` of a frame that ends a phase, and of one whose ack means nothing. Any other is the
-/// number of a message.
+/// The `wr_id` of `Close` and `Closed`, and that of frames whose ack needs no action. Any other
+/// `wr_id` is the number of a message.
 const LAST: u64 = u64::MAX - 1;
 const OTHER: u64 = u64::MAX - 2;
 
@@ -29,13 +29,13 @@ enum Phase {
     Open,
     /// We close, and have yet to tell the peer that we keep this many of its messages.
     Stopping(u64),
-    /// Our messages and transfers are being seen through.
+    /// We wait for our own messages and transfers to finish.
     Draining,
     /// We have sent `Close`.
     Asking,
     /// The peer has sent `Close`, and we owe the answer.
     Asked,
-    /// We have sent `Closed`, and wait for as many acks as we have frames under way.
+    /// We have sent `Closed`, and wait until all our frames are acknowledged.
     Answered,
     /// The queue pair is needed no longer.
     Gone,
@@ -99,7 +99,7 @@ impl Session {
         self.inbox.pop(limit)
     }
 
-    /// Starts a transfer, and says whether it has company.
+    /// Starts a transfer, and says whether others were under way already.
     pub(super) fn start(
         &mut self,
         transfer: Transfer,
@@ -109,9 +109,9 @@ impl Session {
         if self.phase != Phase::Open {
             return Err(self.why_not_open());
         }
-        let has_company = !self.lanes.is_idle();
+        let others_under_way = !self.lanes.is_idle();
         self.lanes.start(transfer, Recipient::Task(task, permit));
-        Ok(has_company)
+        Ok(others_under_way)
     }
 
     pub(super) fn finish(&mut self) {
@@ -226,7 +226,8 @@ impl Session {
         self.phase = Phase::Gone;
     }
 
-    /// Ends it for the application, unless it has ended. What is unfinished fails with `why`.
+    /// Ends the connection for the application, unless it has ended. What is unfinished fails with
+    /// `why`.
     fn conclude(&mut self, end: Result<()>, why: &Error) {
         if self.end.is_none() {
             tracing::debug!(?end, "a connection has ended");

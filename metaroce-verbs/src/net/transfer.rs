@@ -32,15 +32,16 @@ pub(super) struct Transfer {
     pieces: u32,
     posted: u32,
     completed: u32,
-    /// The pieces of a read so far, as far as they have no gap; and the others, by number.
+    /// The pieces of a read that have arrived with none missing before them.
     fetched: Fetched,
+    /// The pieces that arrived ahead of an earlier one, by number.
     early: BTreeMap<u32, BytesMut>,
     refused: bool,
 }
 
 impl Transfer {
-    /// `buffer` has the capacity for `len` bytes. What its length lacks is zeroed a piece at a
-    /// time, so memory is taken only as data comes, and nobody stalls.
+    /// `buffer` has the capacity for `len` bytes. It is grown and zeroed a piece at a time, so that
+    /// memory is touched only as data comes, and no call takes long.
     pub(super) fn read(from: RemoteAddr, len: usize, buffer: BytesMut) -> Self {
         Self::new(Kind::Read(from, buffer), len)
     }
@@ -89,7 +90,8 @@ impl Transfer {
                 rest.resize(rest.len().max(len), 0);
                 wrs.push(SendWr::read(id, rest.split_to(len), from.offset(offset)));
             }
-            // The ack of a write does not say whether it was refused. The read of nothing does.
+            // The ack of a write does not say whether it was refused. The response to the empty
+            // read after it does.
             Kind::Write(to, bytes) => wrs.extend([
                 SendWr::write(id, bytes.split_to(len), to.offset(offset)).unsignaled(),
                 SendWr::read(id, SgList::new(), *to),

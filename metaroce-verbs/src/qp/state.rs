@@ -54,7 +54,7 @@ impl Qp {
         self.start(Access::all(), survey.one_sided_attr(&findings, (remote.qp_num, remote.psn)))
     }
 
-    /// Goes to RTS from INIT, or from RESET with `access`. The peer is one of ours.
+    /// Goes to RTS from INIT, or from RESET with `access`. The peer is known to use this library.
     pub(crate) fn start(&self, access: Access, mut attr: RtrAttr) -> Result<()> {
         attr.peer_declares_padding = true;
         if self.state() == QpState::Reset {
