@@ -17,9 +17,10 @@ use crate::{Cause, Element, Error, Fault, Op, Received, Request, Result, v1};
 
 /// One rank's handle on a group of ranks.
 ///
-/// All ranks make the same collective calls in the same order. The methods that are named after
-/// them block. [`run`](Self::run) and [`start`](Self::start) take any [`Request`], and the second
-/// does not block. After an error the output is unspecified, and every later collective fails too.
+/// All ranks make the same collective calls in the same order. The methods named after a collective
+/// block until it is done. [`run`](Self::run) does the same for any [`Request`], and
+/// [`start`](Self::start) begins one without blocking. After an error the output is unspecified,
+/// and every later collective fails too.
 ///
 /// Dropping it aborts its calls, delivers what the others still need and tells them that it has
 /// left, so let it drop before calling [`std::process::exit`].
@@ -85,8 +86,8 @@ impl Communicator {
 
     /// A communicator of these `ranks` of this one, which it numbers from zero in that order.
     ///
-    /// Only they call this, each with the same list, and it neither sends nor waits. It shares the
-    /// device and the queue pairs, but its calls and its failures are its own.
+    /// Only the ranks in the list call this, each with the same list. The call neither sends nor
+    /// waits. It shares the device and the queue pairs, but its calls and its failures are its own.
     ///
     /// ```
     /// # use metaroce_collectives::*;
@@ -312,7 +313,8 @@ impl Communicator {
 
     /// Says what is wrong with the arguments of `request`, if anything, and changes nothing.
     ///
-    /// To make a collective with such arguments fails it on all ranks, which would otherwise wait.
+    /// Actually making a collective with bad arguments fails it on all ranks, since the others
+    /// would otherwise wait for ever.
     pub fn check<B>(&self, request: &mut Request<B>) -> Result<()> {
         let operands = (request.operands)(&mut request.buffers);
         let (_, complaint) = self.examine(request.arguments.clone(), &operands)?;
@@ -337,12 +339,12 @@ impl Communicator {
         match (&self.protocol, task.spec.call.collective) {
             (_, Collective::Send { .. } | Collective::Receive { .. }) => {}
             (Protocol::V1(own), _) => own.lock().stop(fault),
-            (Protocol::V2 { node, group, .. }, _) => node.accuse(group, fault),
+            (Protocol::V2 { node, group, .. }, _) => node.broadcast_fault(group, fault),
         }
         Err(Error::Usage(complaint))
     }
 
-    /// `lent` is dropped by the time that the call has ended.
+    /// Starts `task`. `lent` is dropped by the time that the call has ended.
     pub(crate) fn begin(&self, task: Task, lent: Lent) -> Started {
         match &self.protocol {
             Protocol::V1(own) => {

@@ -37,7 +37,7 @@ impl Error {
     }
 }
 
-/// What one rank did to fail all. The rank that notices tells the others.
+/// What one rank did that made a call fail on all ranks. The rank that notices tells the others.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("rank {rank} {cause}{hint}")]
 #[non_exhaustive]
@@ -100,7 +100,7 @@ pub enum Cause {
         /// What that one called.
         expected: Call,
     },
-    /// Its call is that of another rank, but not how it divides the elements.
+    /// It made the same call as another rank, but divided the elements among the ranks differently.
     #[error("gave other counts of elements than rank {witness}")]
     Counts {
         /// That rank.

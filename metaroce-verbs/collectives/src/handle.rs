@@ -32,8 +32,8 @@ use crate::{Communicator, Request, Result};
 /// ```
 #[must_use = "a call's result and its errors are in its handle"]
 pub struct Handle<B: Send + 'static> {
-    /// One value, until the result is taken. It is on the heap, so that it stays where the call
-    /// knows it to be, even if the handle is moved or forgotten.
+    /// Holds the one value `B` until the result is taken. It is on the heap, so that the call's
+    /// pointers into it stay valid even if the handle is moved or forgotten.
     buffers: Vec<B>,
     deliver: fn(&mut B, Envelope),
     /// None once the result is taken.
@@ -78,11 +78,12 @@ impl Communicator {
 
     /// Like [`start`](Self::start), but returns only when the call has ended or `limit` has passed.
     ///
-    /// For a caller that will block but must look up now and then, this saves waking the
-    /// library's thread.
+    /// For a caller that means to block but must do something else now and then, this saves waking
+    /// the library's thread.
     pub fn run_for<B: Send + 'static>(&self, request: Request<B>, limit: Duration) -> Handle<B> {
         let Request { buffers, operands, deliver, arguments } = request;
-        // If the call panics half made, a leak is safe where a drop is not.
+        // If starting the call panics, it may already hold pointers to the buffers. Leaking them is
+        // then safe, and dropping them is not.
         let mut buffers = std::mem::ManuallyDrop::new(vec![buffers]);
         let operands = operands(&mut buffers[0]);
         let call = match self.task(arguments, &operands) {

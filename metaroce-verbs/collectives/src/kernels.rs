@@ -44,8 +44,9 @@ macro_rules! integers {
 
 macro_rules! floats {
     ($($type:ty),*) => {$(
-        // Which NaN the hardware returns depends on the order of operands, and on the machine.
-        // Of −0 and +0 each order picks another, and their sign bits then decide.
+        // Which NaN the hardware returns depends on the order of operands, and on the machine. So
+        // every NaN is replaced by one. For −0 and +0, the two orders of comparison pick different
+        // zeros, and combining their sign bits gives the right one.
         arithmetic!($type, |a, b| {
             sum: if (a + b).is_nan() { Self::NAN } else { a + b },
             product: if (a * b).is_nan() { Self::NAN } else { a * b },
@@ -95,7 +96,7 @@ pub(crate) fn reduce(op: Op, into: (DataType, &mut [u8]), from: (DataType, &[u8]
     #[cfg(target_arch = "x86_64")]
     #[allow(unsafe_code)]
     if is_x86_feature_detected!("avx2") {
-        /// Picking one NaN takes the baseline's vectors longer than the memory does.
+        /// Without AVX2, making every NaN the same is slower than memory.
         #[target_feature(enable = "avx2")]
         fn with_avx2(op: Op, into: (DataType, &mut [u8]), from: (DataType, &[u8])) {
             reduce_inline(op, into, from);

@@ -9,7 +9,8 @@ use crate::Element;
 #[derive(Debug)]
 pub struct Extents {
     first: NonNull<[u8]>,
-    /// Each with its offset in the whole. Most buffers have none, and so allocate nothing.
+    /// The slices after the first, each with its offset in the whole. Most buffers have none, and
+    /// so allocate nothing.
     rest: Vec<(usize, NonNull<[u8]>)>,
 }
 

@@ -19,14 +19,15 @@ use crate::plan::{Action, Plan, Span};
 /// Names a message. A call has a run of them: one for each step, and then one for each arrival.
 pub(crate) type Ticket = u32;
 
-/// An address is a ticket, then this flag for elements of the plan's scratch type, then an offset.
+/// From its high bits down, an address is a ticket, this flag, and an offset. The flag says that
+/// the elements have the plan's scratch type, which is wider than the call's.
 const WIDE: usize = 1 << 27;
 const TICKET_SHIFT: u32 = 28;
 
 /// What has become of the message of one step.
 #[derive(Debug, Default)]
 struct Slot {
-    /// Whether the step waits for no other.
+    /// Whether all the steps that this one waits for are done.
     open: bool,
     /// Whether the device may yet read it.
     sending: bool,
@@ -56,7 +57,8 @@ impl Loan {
             return;
         }
         slot.filled += len;
-        // The device is not sending while it writes, so it need not wait for acks as we must.
+        // A final result may overwrite a range whose send is not yet acknowledged. The device may
+        // do that, since it is not sending while it writes. Our own thread may not.
         let is_result = by_device && base.is_none() && plan.stores_results();
         if slot.staged.is_none() && (slot.open || is_result) {
             let part = |span: Span| Span { at: span.at + at, len, ..span };
@@ -174,7 +176,7 @@ pub(crate) struct Loans {
     next: Ticket,
     /// The largest scratch buffer so far, since fresh pages cost more than a reduction.
     spare: Vec<u8>,
-    /// The empty slots of the last call to end.
+    /// The emptied slots of the last call to end, kept to save an allocation.
     slots: Vec<Slot>,
 }
 
@@ -199,7 +201,7 @@ impl Loans {
     pub(crate) fn begin(&mut self, plan: Arc<Plan>, lent: Lent) -> Ticket {
         let tickets = |steps: usize| 2 * steps as Ticket + 1;
         let (count, mut table) = (tickets(plan.steps.len()), self.table.lock());
-        // Tickets go round, past those of calls that have lasted for a whole turn.
+        // Tickets wrap. Skip those of any call that has lasted since the previous wrap.
         let first = loop {
             let end = self.next.checked_add(count + 1).map_or(1 + count, |end| end - 1);
             let before = table.loans.range(..end).next_back();
@@ -227,7 +229,8 @@ impl Loans {
             };
             table.orphans.extend((0..loan.slots.len()).filter_map(unsent));
             drop(table);
-            // Nobody has ticket zero. But to write at all, the device must let go of every slice.
+            // No call has ticket zero, so this write does nothing. But it needs the device's lock,
+            // so once it returns the device no longer holds a slice of the call's memory.
             self.region.write(0, &[0]).expect("the region is registered, and is never leased");
         }
         self.slots = loan.slots;

@@ -60,7 +60,7 @@ pub(super) struct Workspace {
     pub plan: Arc<Plan>,
     lent: Lent,
     scratch: Vec<u8>,
-    /// Of `scratch`, which is reached only through this while steps run.
+    /// Points into `scratch`, which is reached only through this while steps run.
     scratch_bytes: Extents,
 }
 

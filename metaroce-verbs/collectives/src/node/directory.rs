@@ -29,14 +29,14 @@ pub(crate) struct Card {
     pub is_big_endian: bool,
 }
 
-/// Our own end, before the others are known.
+/// Our datagram queue pair and our card, before the other ranks are known.
 #[derive(Debug)]
-pub(super) struct Postbox {
+pub(super) struct DatagramEnd {
     qp: UdQp,
     pub card: Card,
 }
 
-impl Postbox {
+impl DatagramEnd {
     pub(super) fn open(
         pd: &Pd,
         cq: &Cq,
@@ -89,7 +89,7 @@ pub(super) struct Directory {
 impl Directory {
     pub(super) fn new(
         (rank, cards): (usize, &[Card]),
-        postbox: Postbox,
+        datagram_end: DatagramEnd,
         context: Context,
         wiring: Wiring,
     ) -> metaroce_verbs::Result<Self> {
@@ -99,7 +99,7 @@ impl Directory {
             Ok(Entry { endpoint, device, survey: None, qkey, rkey, sent: 0 })
         };
         let entries = cards.iter().map(entry).collect::<metaroce_verbs::Result<_>>()?;
-        Ok(Self { rank, context, wiring, qp: postbox.qp, entries })
+        Ok(Self { rank, context, wiring, qp: datagram_end.qp, entries })
     }
 
     /// Ranks whose first planes have one address share a link, and so count as one host.
@@ -118,7 +118,7 @@ impl Directory {
         remote
     }
 
-    /// The proof of the paths to `peer`, which this starts if need be.
+    /// The survey of the paths to `peer`, which this starts if need be.
     pub(super) fn survey(&mut self, peer: usize) -> metaroce_verbs::Result<&Survey> {
         let survey = match self.entries[peer].survey.take() {
             Some(survey) => survey,
@@ -144,7 +144,7 @@ impl Directory {
         }
     }
 
-    /// It may be lost.
+    /// Sends `message` as a datagram, which may be lost.
     pub(super) fn send(&mut self, peer: usize, message: &Message) {
         let (pairs, entry) = (self.pairs(peer), &mut self.entries[peer]);
         let Some(pair) = entry.sent.checked_rem(pairs.len()).map(|turn| pairs[turn]) else {
@@ -166,10 +166,10 @@ impl Directory {
     /// The sender and the message of a datagram.
     pub(super) fn receive(&self, wc: Wc) -> Option<(usize, Message)> {
         let bytes = wc.data().and_then(|bytes| bytes.get(Grh::LEN..));
-        let letter = bytes.and_then(|bytes| postcard::from_bytes(bytes).ok());
+        let decoded = bytes.and_then(|bytes| postcard::from_bytes(bytes).ok());
         if wc.opcode.is_recv() {
             let _ = self.qp.post_recv(RecvWr::new(0, wc.sg_list));
         }
-        letter.filter(|&(peer, _)| peer < self.entries.len() && peer != self.rank)
+        decoded.filter(|&(peer, _)| peer < self.entries.len() && peer != self.rank)
     }
 }

@@ -52,14 +52,14 @@ impl Dispatch {
             )));
         }
         self.last_id += 1;
-        let (id, standing) = (self.last_id, self.groups.entry(group.id).expect("we are in it"));
+        let (id, state) = (self.last_id, self.groups.entry(group.id).expect("we are in it"));
         let key = match spec.call.collective {
             Collective::Send { .. } | Collective::Receive { .. } => {
                 Key { group: group.id, sender: Some(self.rank), number: id }
             }
-            _ => Key { group: group.id, sender: None, number: standing.next() },
+            _ => Key { group: group.id, sender: None, number: state.next() },
         };
-        if let Some((_, fault)) = standing.stop(key) {
+        if let Some((_, fault)) = state.stop(key) {
             return Err(fault.clone().into());
         }
         let plan = match (spec.call.collective, peer) {
@@ -69,7 +69,7 @@ impl Dispatch {
                 return Ok(id);
             }
             (_, Some(to)) => Arc::new(Plan::between(&spec, &group.layout, group.rank, to)),
-            (_, None) => standing.begin(group, &spec),
+            (_, None) => state.begin(group, &spec),
         };
         let identity = Identity { id, group: Arc::clone(group), key, stamp: Stamp::of(&spec) };
         self.run(identity, plan, lent, timeout);
@@ -83,10 +83,10 @@ impl Dispatch {
             call.on_message(peer, header, part, &elements, &mut self.io);
             self.refund(peer, part, &elements);
         }
-        if let Some(standing) = self.groups.get(key.group)
-            && (standing.has_leavers() || self.io.links.ended() > 0)
+        if let Some(state) = self.groups.get(key.group)
+            && (state.has_leavers() || self.io.links.ended() > 0)
         {
-            call.review(standing, &self.io.links);
+            call.review(state, &self.io.links);
         }
         let ticket = call.ticket();
         self.tickets.insert(key, ticket);
@@ -111,7 +111,7 @@ impl Dispatch {
         if stamp.call.data_type != room.data_type || stamp.call.len > room.len {
             let cause = Cause::Mismatch { call: stamp.call, witness: group.rank, expected: room };
             self.outcomes.record(id, Err(Fault::new(source, cause.clone()).into()));
-            return self.accuse(&group, None, Fault::new(source, cause));
+            return self.broadcast_fault(&group, None, Fault::new(source, cause));
         }
         let spec = Spec {
             call: Call { len: stamp.call.len, ..room },
@@ -132,7 +132,7 @@ impl Dispatch {
         let Some((call, fault)) = call.zip(fault) else { return };
         match call.key {
             Key { sender: Some(_), .. } if fault.cause == Cause::Left => {}
-            key => self.accuse(&call.group, Some(key), fault),
+            key => self.broadcast_fault(&call.group, Some(key), fault),
         }
     }
 
@@ -144,11 +144,12 @@ impl Dispatch {
     }
 
     /// Tells all members that the call `key`, or else the next collective, cannot succeed.
-    pub(super) fn accuse(&mut self, group: &Group, key: Option<Key>, fault: Fault) {
-        let next = self.groups.get(group.id).map_or(0, |standing| standing.next());
+    pub(super) fn broadcast_fault(&mut self, group: &Group, key: Option<Key>, fault: Fault) {
+        let next = self.groups.get(group.id).map_or(0, |state| state.next());
         let number = key.filter(|key| key.sender.is_none()).map_or(next, |key| key.number);
         if self.stop(group.id, number, &fault) {
-            // All ranks leave at about one time, so that news only passes along the links.
+            // All ranks leave at about the same time, so that news goes only over existing links.
+            // Any other fault also goes by datagram to the members that we have no link to.
             let (is_urgent, links) = (fault.cause != Cause::Left, &mut self.io.links);
             let notice = Message::Stop(group.id, number, fault);
             for member in group.others() {
@@ -163,7 +164,7 @@ impl Dispatch {
 
     /// Ends the calls that this stops, and says whether it was news.
     fn stop(&mut self, id: GroupId, number: u64, fault: &Fault) -> bool {
-        if !self.groups.entry(id).is_some_and(|standing| standing.record_stop(number, fault)) {
+        if !self.groups.entry(id).is_some_and(|state| state.record_stop(number, fault)) {
             return false;
         }
         let breaks = fault.cause != Cause::Left;
@@ -213,7 +214,7 @@ impl Dispatch {
         ours.sort_unstable();
         ours.into_iter().for_each(|id| self.abort(id));
         let fault = Fault::new(group.rank, Cause::Left);
-        self.accuse(group, None, fault.clone());
+        self.broadcast_fault(group, None, fault.clone());
         self.cancel(&fault, |key| key.group == group.id);
         group.others().for_each(|member| _ = self.io.links.send(member, &Message::Left(group.id)));
         self.groups.record_leaver(group.id, self.rank);
@@ -256,7 +257,7 @@ impl Dispatch {
         let is_new_send = key.sender.is_some() && self.mailbox.is_new_send(peer, key);
         let is_ahead = match key.sender {
             Some(_) => is_new_send || self.mailbox.has(key),
-            None => self.groups.get(key.group).is_none_or(|standing| key.number >= standing.next()),
+            None => self.groups.get(key.group).is_none_or(|state| key.number >= state.next()),
         };
         if self.turn_away(peer, key) || !is_ahead {
             return self.refund(peer, part, elements);
@@ -277,10 +278,10 @@ impl Dispatch {
 
     /// Tells `peer` if we will never make the call that it speaks of, and says whether that is so.
     fn turn_away(&mut self, peer: usize, key: Key) -> bool {
-        let Some(standing) = self.groups.get(key.group) else { return false };
-        let notice = match standing.stop(key) {
+        let Some(state) = self.groups.get(key.group) else { return false };
+        let notice = match state.stop(key) {
             Some((number, fault)) => Message::Stop(key.group, number, fault.clone()),
-            None if standing.has_left(self.rank) => Message::Left(key.group),
+            None if state.has_left(self.rank) => Message::Left(key.group),
             None => return false,
         };
         self.io.links.tell(peer, &notice);
@@ -290,7 +291,8 @@ impl Dispatch {
     fn on_notice(&mut self, peer: usize, message: Message) {
         match message {
             Message::Stop(id, number, fault) => {
-                // Its author may have had only a datagram for some of our neighbours.
+                // Pass it on over our links. Its author may have sent only a datagram to some of
+                // our neighbours, and that can be lost.
                 if self.stop(id, number, &fault)
                     && let Some(group) = self.groups.get(id).and_then(|it| it.group.clone())
                 {
@@ -350,10 +352,10 @@ impl Dispatch {
     /// Fails the calls that need a rank that has gone.
     fn review(&mut self) {
         for (key, ticket) in self.tickets.clone() {
-            if let Some((call, standing)) =
+            if let Some((call, state)) =
                 self.running.get_mut(&ticket).zip(self.groups.get(key.group))
             {
-                call.review(standing, &self.io.links);
+                call.review(state, &self.io.links);
                 self.update(ticket, |_, _| {});
             }
         }
@@ -365,9 +367,9 @@ impl Dispatch {
     /// A receive fails if a rank that could send has died, or if all have left.
     fn review_receive(&mut self, id: CallId) {
         let Some(receive) = self.mailbox.posted.get(&id) else { return };
-        let (group, standing) = (Arc::clone(&receive.group), self.groups.get(receive.group.id));
+        let (group, state) = (Arc::clone(&receive.group), self.groups.get(receive.group.id));
         let fate = |rank: usize| {
-            let has_left = standing.is_some_and(|standing| standing.has_left(group.members[rank]));
+            let has_left = state.is_some_and(|state| state.has_left(group.members[rank]));
             Some((
                 rank,
                 self.io.links.fate(group.members[rank]).or(has_left.then_some(&Fate::Closed))?,
@@ -379,7 +381,7 @@ impl Dispatch {
         self.mailbox.posted.remove(&id);
         self.outcomes.record(id, Err(fault.clone().into()));
         if fault.cause != Cause::Left {
-            self.accuse(&group, None, fault);
+            self.broadcast_fault(&group, None, fault);
         }
     }
 }

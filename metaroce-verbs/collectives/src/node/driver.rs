@@ -1,4 +1,4 @@
-//! Who takes the completions when.
+//! Decides which thread takes the completions.
 //!
 //! Handing a message from one thread to another costs more than a round trip, so a caller that
 //! waits takes them itself. A background thread covers for callers that compute. It also answers
@@ -14,7 +14,7 @@ use metaroce_verbs::{Cq, Wc};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::dispatch::Dispatch;
-use super::outcomes::Heir;
+use super::outcomes::Waiter;
 
 /// How often calls and links are told that time has passed.
 const TICK: Duration = Duration::from_millis(20);
@@ -27,8 +27,9 @@ const NAP: Duration = Duration::from_millis(10);
 struct State {
     dispatch: Dispatch,
     last_tick: Instant,
-    /// Whether a caller is taking completions, and whether one has since the background thread looked.
+    /// Whether a caller is taking completions now.
     is_driven: bool,
+    /// Whether one has done so since the background thread last looked.
     was_driven: bool,
     background: Option<Thread>,
     closing: bool,
@@ -66,18 +67,18 @@ impl Driver {
 
     /// Unlocks, and then tells those whose calls have ended.
     fn unlock(&self, mut state: MutexGuard<'_, State>) {
-        let Some(heirs) = state.dispatch.outcomes.take_news() else { return };
+        let Some(waiters) = state.dispatch.outcomes.take_news() else { return };
         drop(state);
         self.progress.notify_all();
-        for heir in heirs {
-            if let Heir::Task(waker) = heir {
+        for waiter in waiters {
+            if let Waiter::Task(waker) = waiter {
                 waker.wake();
             }
         }
     }
 
-    /// Deals with a completion that was taken from `cq`, and with the time. Says whether more
-    /// time needs to be dealt with.
+    /// Deals with a completion that was taken from `cq`, and with the time. Says whether anything
+    /// still needs ticks.
     fn turn(&self, cq: MutexGuard<'_, Cq>, wc: Option<Wc>) -> bool {
         let mut state = self.state.lock();
         drop(cq);
@@ -141,7 +142,7 @@ impl Driver {
                 thread::park_timeout(NAP);
                 continue;
             };
-            // While it lasts, the future wakes us for the next completion.
+            // The future stays alive while we park, so that the next completion wakes us.
             let next = pin!(queue.next());
             match next.poll(&mut Context::from_waker(&waker)) {
                 Poll::Ready(wc) => _ = self.turn(cq, Some(wc)),

@@ -53,14 +53,14 @@ impl Group {
 
 /// What changes about a group.
 #[derive(Debug, Default)]
-pub(super) struct Standing {
+pub(super) struct GroupState {
     /// None until we have made it.
     pub group: Option<Arc<Group>>,
     /// The number of our next collective.
     next: u64,
     /// The first collective that cannot succeed.
     stop: Option<(u64, Fault)>,
-    /// Why messages between two ranks cannot either. A rank that only leaves is no such reason.
+    /// Why sends and receives cannot succeed either. A rank that only leaves does not set this.
     broken: Option<Fault>,
     /// The members that have left, by their ranks in the job.
     left: FxHashSet<usize>,
@@ -70,7 +70,7 @@ pub(super) struct Standing {
     subgroups: FxHashMap<u64, u64>,
 }
 
-impl Standing {
+impl GroupState {
     pub(super) fn next(&self) -> u64 {
         self.next
     }
@@ -93,7 +93,8 @@ impl Standing {
         self.algorithm.unwrap_or(Algorithm::Doubling)
     }
 
-    /// Says whether that is news.
+    /// Records that collective `number` and all later ones cannot succeed. Says whether that is
+    /// news.
     pub(super) fn record_stop(&mut self, number: u64, fault: &Fault) -> bool {
         let is_earlier = self.stop.as_ref().is_none_or(|(first, _)| number < *first);
         let breaks = self.broken.is_none() && fault.cause != Cause::Left;
@@ -126,16 +127,16 @@ impl Standing {
 
 #[derive(Debug, Default)]
 pub(super) struct Groups {
-    standings: FxHashMap<GroupId, Standing>,
+    states: FxHashMap<GroupId, GroupState>,
     /// How many of them we have not made.
     foreign: usize,
 }
 
 impl Groups {
-    /// All members arrive at the same id by themselves: from the parent, the members, and how
-    /// many such groups there were before.
+    /// The id of a new subgroup. Each member works out the same one without talking to the others:
+    /// from the parent, the members, and how many groups of these members it has made before.
     pub(super) fn id_within(&mut self, parent: GroupId, members: &[usize]) -> GroupId {
-        let made = self.standings.entry(parent).or_default().subgroups.entry(digest(&members));
+        let made = self.states.entry(parent).or_default().subgroups.entry(digest(&members));
         let made = made.or_default();
         *made += 1;
         digest(&(parent, members, *made))
@@ -149,34 +150,36 @@ impl Groups {
     ) -> Arc<Group> {
         let ranks = members.iter().copied().zip(0..).collect();
         let group = Arc::new(Group { id, rank, members, ranks, layout });
-        self.foreign -= usize::from(self.standings.contains_key(&id));
-        self.standings.entry(id).or_default().group = Some(Arc::clone(&group));
+        self.foreign -= usize::from(self.states.contains_key(&id));
+        self.states.entry(id).or_default().group = Some(Arc::clone(&group));
         group
     }
 
-    pub(super) fn get(&self, id: GroupId) -> Option<&Standing> {
-        self.standings.get(&id)
+    pub(super) fn get(&self, id: GroupId) -> Option<&GroupState> {
+        self.states.get(&id)
     }
 
-    /// That of a group that we are in, or that another rank speaks of.
-    pub(super) fn entry(&mut self, id: GroupId) -> Option<&mut Standing> {
-        if !self.standings.contains_key(&id) && self.foreign < MAX_FOREIGN {
+    /// The state of a group that we are in, or that another rank speaks of. `None` if there are too
+    /// many of the latter.
+    pub(super) fn entry(&mut self, id: GroupId) -> Option<&mut GroupState> {
+        if !self.states.contains_key(&id) && self.foreign < MAX_FOREIGN {
             self.foreign += 1;
-            self.standings.insert(id, Standing::default());
+            self.states.insert(id, GroupState::default());
         }
-        self.standings.get_mut(&id)
+        self.states.get_mut(&id)
     }
 
-    /// A group is forgotten once no member is left to ask about it.
+    /// Notes that `member` has left. A group is forgotten once all members have, as nobody can ask
+    /// about it any more.
     pub(super) fn record_leaver(&mut self, id: GroupId, member: usize) {
-        let Some(standing) = self.entry(id) else { return };
-        standing.left.insert(member);
-        let Some(group) = &standing.group else { return };
+        let Some(state) = self.entry(id) else { return };
+        state.left.insert(member);
+        let Some(group) = &state.group else { return };
         if member == group.members[group.rank] {
-            standing.plans = FxHashMap::default();
+            state.plans = FxHashMap::default();
         }
-        if group.members.iter().all(|member| standing.left.contains(member)) {
-            self.standings.remove(&id);
+        if group.members.iter().all(|member| state.left.contains(member)) {
+            self.states.remove(&id);
         }
     }
 }

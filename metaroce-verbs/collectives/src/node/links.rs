@@ -1,8 +1,8 @@
 //! The queue pairs to other ranks, each made when it is first needed.
 //!
 //! Either rank may begin. It proves its paths to the other, and then sends an offer as a datagram
-//! until it has the other's. Since each makes one queue pair for the other, two that begin at once
-//! just meet.
+//! until it has the other's. Each rank makes just one queue pair for the other, so it does no harm
+//! if both begin at once.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -22,12 +22,12 @@ use crate::plan::EAGER_BYTES;
 /// The bytes that a rank may send as copies before the peer has used them. Beyond those it must
 /// wait to be invited, which bounds the memory for messages that come before their call.
 pub(super) const CREDIT: usize = 256 << 10;
-/// What a message counts for besides its elements.
+/// The credit that a message takes besides the size of its elements.
 pub(super) const OVERHEAD: usize = 256;
 /// How long the rank behind a failed link has to show that it lives.
-const INQUEST: Duration = Duration::from_millis(700);
+const DIAGNOSIS_TIME: Duration = Duration::from_millis(700);
 
-/// The ids of requests that are no writes, whose id is their ticket.
+/// The `wr_id` of a send with elements, and of one without. A write has its ticket as its `wr_id`.
 const DATA: u64 = u64::MAX;
 const NOTICE: u64 = u64::MAX - 1;
 
@@ -49,10 +49,11 @@ pub(super) enum Fate {
 
 #[derive(Debug)]
 enum State {
-    /// With the time left, and what is to be sent.
+    /// We have begun to connect. It has the time left for the peer to answer, and the requests that
+    /// wait for that.
     Offered(Duration, Vec<SendWr>),
     Up,
-    /// With the time left to find out why.
+    /// The queue pair has failed. The peer is being asked why, for the time that is `left`.
     Failed {
         left: Duration,
         gave_up: bool,
@@ -72,21 +73,22 @@ struct Offer {
 struct Link {
     /// None if it could not be made.
     qp: Option<Qp>,
-    /// Our largest, once the paths are proven. An offer that comes before that is kept.
+    /// Our largest MTU, once the paths are proven.
     mtu: Option<Mtu>,
+    /// An offer that came before our paths were proven.
     their_offer: Option<Offer>,
     state: State,
     credit: usize,
     /// The credit that the peer has yet to get back.
     owed: usize,
-    /// Messages with elements, and all requests.
+    /// How many sends with elements are unacknowledged, and how many requests of any kind.
     unacknowledged_data: usize,
     unacknowledged: usize,
 }
 
 /// What a completion means.
 pub(super) enum Event {
-    /// With its buffer, to [`repost`](Links::repost).
+    /// A message from this rank. Its buffer must go back through [`repost`](Links::repost).
     Message(usize, Wc),
     Datagram(usize, Message),
     /// A peer has written the message with this ticket of ours.
@@ -180,7 +182,8 @@ impl Links {
                 self.end(peer, Fate::Refused(why.to_string()));
                 return None;
             }
-            // Once the job has run, silence is more likely the rank's than the network's.
+            // After set-up, silence more likely means a busy or dead rank than a firewall, so the
+            // link is tried all the same.
             verdict => {
                 verdict.inspect(|_| _ = survey.warn(&findings)).unwrap_or(survey.largest_mtu())
             }
@@ -238,7 +241,7 @@ impl Links {
         }
     }
 
-    /// Says whether the request will complete.
+    /// Posts `request`, or keeps it until the link is up. Says whether a completion will follow.
     fn post(&mut self, peer: usize, request: SendWr) -> bool {
         let Some(link) = self.links.get_mut(&peer) else { return false };
         let is_data = request.wr_id == DATA;
@@ -279,7 +282,7 @@ impl Links {
         self.post(peer, SendWr::send(DATA, entry(message)));
     }
 
-    /// A copy of this many bytes from `peer` takes no more room.
+    /// Gives `peer` back the credit for a copy of this many bytes, which we no longer hold.
     pub(super) fn refund(&mut self, peer: usize, bytes: usize) {
         let Some(link) = self.links.get_mut(&peer) else { return };
         link.owed += OVERHEAD + bytes;
@@ -302,7 +305,8 @@ impl Links {
     }
 
     /// Makes the transport find out whether `peer` is still there. Keepalives would do the same,
-    /// but all the time. What is under way already serves too, and a probe would pass for its progress.
+    /// but all the time. Nothing is sent if a request is under way: that tests the link already,
+    /// and a probe's ack would hide that it is stuck.
     pub(super) fn probe(&mut self, peer: usize) {
         if self.links.get(&peer).is_some_and(|link| link.unacknowledged == 0) {
             self.send(peer, &Message::Credit(0));
@@ -316,7 +320,8 @@ impl Links {
         }
     }
 
-    /// Whether every peer that still listens has all our elements, or else all that we sent.
+    /// Whether the peers whose links are open have acknowledged all that we sent, or with
+    /// `data_only` all our elements.
     pub(super) fn is_flushed(&self, data_only: bool) -> bool {
         let mut open =
             self.links.values().filter(|link| matches!(link.state, State::Offered(..) | State::Up));
@@ -351,7 +356,8 @@ impl Links {
         let link = self.links.get_mut(&peer)?;
         link.unacknowledged -= 1;
         link.unacknowledged_data -= usize::from(wc.wr_id == DATA);
-        // A rank that closed without all that it needed has said so, which ends the call.
+        // A write to a rank that has closed counts as delivered. If the rank had still needed it,
+        // it would have sent a `Stop`, which ends the call.
         let delivered = succeeded || matches!(link.state, State::Ended(Fate::Closed));
         Some(Event::Sent(wc.wr_id.try_into().ok()?, delivered))
     }
@@ -395,7 +401,7 @@ impl Links {
         let Some(link) = self.links.get_mut(&peer) else { return };
         match &mut link.state {
             State::Up => {
-                link.state = State::Failed { left: INQUEST, gave_up };
+                link.state = State::Failed { left: DIAGNOSIS_TIME, gave_up };
                 link.qp.iter().for_each(|qp| _ = qp.modify_to_err());
                 self.unsettled.insert(peer);
             }
@@ -445,7 +451,8 @@ impl Links {
         }
     }
 
-    /// Those of a new queue pair, for a rank that we have had no need to reach.
+    /// The statistics of the queue pair to `peer`, or of a new one if we have had no need to reach
+    /// it.
     pub(super) fn stats(&self, peer: usize) -> Option<QpStats> {
         match self.links.get(&peer).and_then(|link| link.qp.as_ref()) {
             Some(qp) => Some(qp.stats()),

@@ -15,7 +15,8 @@ use crate::Call;
 use crate::memory::Lent;
 use crate::schedule::Collective;
 
-/// A peer that keeps the rules has no more waiting than its credit, and two words for each call.
+/// A peer that keeps the rules has no more waiting than its credit, and two messages without
+/// elements for each call.
 const MAX_HELD: usize = CREDIT + 2 * MAX_CALLS * OVERHEAD;
 
 #[derive(Debug)]
@@ -56,7 +57,7 @@ impl Posted {
 #[derive(Debug, Default)]
 pub(super) struct Mailbox {
     early: FxHashMap<Key, SmallVec<[Early; 1]>>,
-    /// What each peer's early messages count for.
+    /// The bytes that each peer's early messages take, with their overhead.
     held: FxHashMap<usize, usize>,
     /// The sends that have no receive yet, oldest first.
     sends: VecDeque<Header>,

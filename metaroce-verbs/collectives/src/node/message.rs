@@ -79,7 +79,7 @@ pub(super) enum Part {
     Invite(Ticket),
 }
 
-/// Where a rank is, as to one collective.
+/// Whether a rank has yet to make a collective, is in it, or has finished it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Presence {
     Absent,
@@ -96,7 +96,7 @@ pub(super) enum Message {
     Stop(GroupId, u64, Fault),
     /// The sender has left the group. On a link, it comes after all that the sender had to send.
     Left(GroupId),
-    /// The same for all groups.
+    /// The sender has left all groups, and is closing.
     Closed,
     /// Asks for a `Here`.
     Who(Key),
@@ -115,7 +115,7 @@ pub(super) enum Message {
     },
 }
 
-/// Room for any message but for the elements after it, or for the text in a fault.
+/// Room for any message, not counting the elements after it or the text of a fault.
 pub(super) const HEADER_BYTES: usize = 160;
 
 /// A message's bytes. Those of a small one need no allocation, here or in the device.

@@ -31,7 +31,7 @@ use metaroce_verbs::stats::QpStats;
 use metaroce_verbs::{Context, Cq, Pd, limits};
 
 pub(crate) use self::directory::Card;
-use self::directory::{Directory, Postbox};
+use self::directory::{DatagramEnd, Directory};
 use self::dispatch::Dispatch;
 use self::driver::Driver;
 pub(crate) use self::groups::Group;
@@ -47,9 +47,9 @@ use crate::{Cause, Fault, Options, Result};
 /// The most calls that a rank can have under way, on all its communicators.
 pub const MAX_CALLS: usize = 16_384;
 
-/// How long a rank that closes stays to repair its last elements, and its last words. It is no
-/// timeout: an ack or the peer's own farewell ends it, so only a dead peer uses it up.
-const FAREWELL: [Duration; 2] = [Duration::from_secs(2), Duration::from_millis(200)];
+/// How long a rank that closes waits for its last elements to be acknowledged, and then for its
+/// last notices. An ack or the peer's own `Closed` ends the wait, so only a dead peer uses it up.
+const LINGER: [Duration; 2] = [Duration::from_secs(2), Duration::from_millis(200)];
 
 /// Names a call on its own rank.
 type CallId = u64;
@@ -72,30 +72,31 @@ pub(crate) struct Envelope {
 
 /// A rank that has its device, and has yet to learn where the others are.
 #[derive(Debug)]
-pub(crate) struct Newcomer {
+pub(crate) struct UnjoinedNode {
     pd: Pd,
     cq: Cq,
     loans: Loans,
-    postbox: Postbox,
+    datagram_end: DatagramEnd,
 }
 
-impl Newcomer {
+impl UnjoinedNode {
     pub(crate) fn new(context: &Context) -> metaroce_verbs::Result<Self> {
         let (pd, cq) = (context.alloc_pd(), context.create_cq(limits::MAX_CQ_DEPTH)?);
         let loans = Loans::new(&pd)?;
-        let postbox = Postbox::open(&pd, &cq, loans.key())?;
-        Ok(Self { pd, cq, loans, postbox })
+        let datagram_end = DatagramEnd::open(&pd, &cq, loans.key())?;
+        Ok(Self { pd, cq, loans, datagram_end })
     }
 
     pub(crate) fn card(&self) -> Card {
-        self.postbox.card.clone()
+        self.datagram_end.card.clone()
     }
 
-    /// `cards` are those of all ranks.
-    pub(crate) fn settle(self, rank: usize, cards: &[Card], options: &Options) -> Result<Node> {
-        let Self { pd, cq, loans, postbox } = self;
+    /// Becomes rank `rank` of the job, given the `cards` of all ranks.
+    pub(crate) fn join(self, rank: usize, cards: &[Card], options: &Options) -> Result<Node> {
+        let Self { pd, cq, loans, datagram_end } = self;
         let context = pd.context().clone();
-        let directory = Directory::new((rank, cards), postbox, context.clone(), options.wiring)?;
+        let directory =
+            Directory::new((rank, cards), datagram_end, context.clone(), options.wiring)?;
         let hosts = directory.hosts();
         let links = Links::new(pd, cq.clone(), directory, cards.len())?;
         let driver = Arc::new(Driver::new(cq, Dispatch::new(rank, Io::new(links, loans))));
@@ -114,7 +115,7 @@ pub(crate) struct Node {
     driver: Arc<Driver>,
     background: Option<JoinHandle<()>>,
     pub context: Context,
-    /// By rank.
+    /// The host of each rank.
     pub hosts: Vec<IpAddr>,
     tuning: Tuning,
 }
@@ -141,12 +142,12 @@ impl Node {
     }
 
     /// Fails the group's next collective on all its ranks.
-    pub(crate) fn accuse(&self, group: &Group, fault: Fault) {
-        self.driver.with(|dispatch| dispatch.accuse(group, None, fault));
+    pub(crate) fn broadcast_fault(&self, group: &Group, fault: Fault) {
+        self.driver.with(|dispatch| dispatch.broadcast_fault(group, None, fault));
     }
 
-    /// `lent` is dropped before the call has an outcome. The caller must wait for that, if only
-    /// for no time.
+    /// Starts a call. `lent` is dropped before the call has an outcome. The caller must then wait
+    /// on the call, if only with a limit of zero, which hands it to the background thread.
     pub(crate) fn start(&self, group: &Arc<Group>, task: Task, lent: Lent) -> Result<Underway> {
         let id = self.driver.with(|dispatch| dispatch.start(group, task, lent))?;
         Ok(Underway { driver: Arc::clone(&self.driver), id })
@@ -181,7 +182,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.driver.with(|dispatch| dispatch.io.links.close());
         let trips = 4 * self.rtt();
-        for (limit, data_only) in FAREWELL.into_iter().zip([true, false]) {
+        for (limit, data_only) in LINGER.into_iter().zip([true, false]) {
             let is_flushed =
                 |dispatch: &mut Dispatch| dispatch.io.links.is_flushed(data_only).then_some(());
             self.driver.wait(Some(limit + trips), is_flushed);

@@ -8,30 +8,30 @@ use rustc_hash::FxHashMap;
 use super::{CallId, Envelope};
 use crate::Result;
 
-/// Who cares for a call that has not ended. Either is the user's code, and so is not to be run or
-/// dropped with a lock held.
+/// What is attached to a call that has not ended. Both kinds hold the user's code, so they must not
+/// be woken or dropped with a lock held.
 #[derive(Debug)]
-pub(super) enum Heir {
+pub(super) enum Waiter {
     Task(Waker),
-    /// Nobody, but these buffers must last as long as it does.
+    /// The handle was dropped, and these buffers must last as long as the call.
     Buffers(#[expect(dead_code, reason = "it is only kept")] Box<dyn Any + Send>),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Outcomes {
     ended: FxHashMap<CallId, Result<Envelope>>,
-    heirs: FxHashMap<CallId, Heir>,
-    /// Whether any call has ended since `take_news`, and the heirs of those.
-    news: Option<Vec<Heir>>,
+    waiters: FxHashMap<CallId, Waiter>,
+    /// `Some` if any call has ended since `take_news`, with the waiters of those calls.
+    news: Option<Vec<Waiter>>,
 }
 
 impl Outcomes {
     pub(super) fn record(&mut self, id: CallId, outcome: Result<Envelope>) {
-        let heir = self.heirs.remove(&id);
-        if !matches!(heir, Some(Heir::Buffers(_))) {
+        let waiter = self.waiters.remove(&id);
+        if !matches!(waiter, Some(Waiter::Buffers(_))) {
             self.ended.insert(id, outcome);
         }
-        self.news.get_or_insert_default().extend(heir);
+        self.news.get_or_insert_default().extend(waiter);
     }
 
     pub(super) fn has(&self, id: CallId) -> bool {
@@ -42,12 +42,12 @@ impl Outcomes {
         self.ended.remove(&id)
     }
 
-    /// Gives back the heir that is no longer needed.
-    pub(super) fn bequeath(&mut self, id: CallId, heir: Heir) -> Option<Heir> {
-        self.heirs.insert(id, heir)
+    /// Attaches `waiter` to a call, and returns the one that it replaces.
+    pub(super) fn set_waiter(&mut self, id: CallId, waiter: Waiter) -> Option<Waiter> {
+        self.waiters.insert(id, waiter)
     }
 
-    pub(super) fn take_news(&mut self) -> Option<Vec<Heir>> {
+    pub(super) fn take_news(&mut self) -> Option<Vec<Waiter>> {
         self.news.take()
     }
 }

@@ -29,7 +29,8 @@ impl RollCall {
         Self { own, answers, waited: Duration::ZERO, next_round: Duration::ZERO }
     }
 
-    /// Answers may overtake each other, so a call that a rank was seen in stands.
+    /// Answers may overtake each other, so once a rank was seen in the call, no other answer
+    /// replaces that.
     pub(super) fn record(&mut self, rank: usize, presence: Presence) {
         if !matches!(self.answers[rank], Some(Presence::In(_))) {
             self.answers[rank] = Some(presence);

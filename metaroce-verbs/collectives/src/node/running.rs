@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::groups::{Group, Standing};
+use super::groups::{Group, GroupState};
 use super::links::{Fate, Links};
 use super::message::{Header, Key, Message, Part, Presence, Stamp};
 use super::roll_call::RollCall;
@@ -49,7 +49,7 @@ impl Clock {
 pub(super) struct Io {
     pub links: Links,
     pub loans: Loans,
-    /// That of the last call to end, so that calls which follow each other allocate nothing.
+    /// The ledger of the last call to end, so that calls which follow each other allocate nothing.
     ledger: Ledger,
 }
 
@@ -127,7 +127,7 @@ impl Exchange for Wire<'_> {
         let (ours, bytes) = io.loans.lend_out(call.ticket, step, bytes);
         let theirs = call.invitations[peer].wrapping_add(index as Ticket);
         if !io.links.write(call.member(peer), (ours, bytes), theirs, call.source(step).1) {
-            // The link has failed, and the call will when it is known why.
+            // The link has failed. The call fails too once the cause is known.
             io.loans.on_sent(ours);
         }
     }
@@ -248,7 +248,8 @@ impl Running {
         }
     }
 
-    /// Begins a roll call if none is under way, with the word of a rank that disagrees if any has.
+    /// Begins a roll call if none is under way, and records the `dissent` of a rank that is in a
+    /// different call, if there is one.
     fn call_roll(&mut self, dissent: Option<(usize, Stamp)>, links: &mut Links) {
         let Identity { ref group, stamp, .. } = self.sender.identity;
         let new = || RollCall::new(group.rank, group.members.len(), stamp);
@@ -286,7 +287,8 @@ impl Running {
         if self.clock.tick(passed) {
             for peer in 0..self.sender.plan.peers().len() {
                 if self.execution.awaits(peer) {
-                    // A rank in another call may have no message for us that would show it.
+                    // If the rank is in a different call, it may have nothing to send us that would
+                    // show it. Our request shows it the mismatch.
                     self.execution.ask(peer, &mut Wire(&self.sender, io));
                     io.links.probe(self.sender.member(peer));
                 }
@@ -302,10 +304,10 @@ impl Running {
     }
 
     /// Fails if it needs a rank that has gone. One that has done its part may go as it likes.
-    pub(super) fn review(&mut self, standing: &Standing, links: &Links) {
+    pub(super) fn review(&mut self, state: &GroupState, links: &Links) {
         let group = &self.sender.identity.group;
         let blame = |(peer, rank): (usize, usize)| {
-            let left = standing.has_left(group.members[rank]).then_some(&Fate::Closed);
+            let left = state.has_left(group.members[rank]).then_some(&Fate::Closed);
             let fate = links.fate(group.members[rank]).or(left)?;
             let needs = if *fate == Fate::Closed { Execution::expects } else { Execution::awaits };
             needs(&self.execution, peer).then(|| group.blame(rank, fate))

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::dispatch::Dispatch;
 use super::driver::Driver;
-use super::outcomes::Heir;
+use super::outcomes::Waiter;
 use super::{CallId, Envelope};
 use crate::Result;
 
-/// It does not keep its rank in the job: when the last communicator goes, all calls have ended.
+/// A call that has been started. It does not keep the node alive: when the last communicator goes,
+/// all calls have ended.
 #[derive(Debug)]
 pub(crate) struct Underway {
     pub(super) driver: Arc<Driver>,
@@ -32,10 +33,10 @@ impl Underway {
 
     /// Takes the outcome of the call if it has one.
     pub(crate) fn poll(&self, waker: &Waker) -> Poll<Result<Envelope>> {
-        let mut heir = Some(Heir::Task(waker.clone()));
+        let mut waiter = Some(Waiter::Task(waker.clone()));
         self.driver.with(|Dispatch { outcomes, .. }| {
             outcomes.take(self.id).map(Poll::Ready).unwrap_or_else(|| {
-                heir = heir.take().and_then(|heir| outcomes.bequeath(self.id, heir));
+                waiter = waiter.take().and_then(|waiter| outcomes.set_waiter(self.id, waiter));
                 Poll::Pending
             })
         })
@@ -51,8 +52,8 @@ impl Underway {
         let _unneeded = self.driver.with(|dispatch| {
             dispatch.withdraw(self.id);
             match dispatch.outcomes.take(self.id) {
-                Some(_) => Some(Heir::Buffers(buffers)),
-                None => dispatch.outcomes.bequeath(self.id, Heir::Buffers(buffers)),
+                Some(_) => Some(Waiter::Buffers(buffers)),
+                None => dispatch.outcomes.set_waiter(self.id, Waiter::Buffers(buffers)),
             }
         });
     }

@@ -38,7 +38,8 @@ pub(super) struct Builder {
 impl Builder {
     pub(super) fn new(spec: &Spec, layout: &Layout, rank: usize) -> Self {
         let (call, ranks, tuning) = (spec.call, layout.ranks, layout.tuning);
-        // Two ranks round once in any case, but their sum could overflow before it is halved.
+        // Halves are reduced as `f32` where they would be rounded more than once. Two ranks round a
+        // sum only once, but for an average it could overflow before it is halved.
         let rounds = match call.op {
             Some(Op::Sum | Op::Product) => ranks > 2,
             op => op == Some(Op::Average) && ranks > 1,

@@ -11,7 +11,8 @@ use super::patterns::{Branch, Circle, Route};
 use super::{Buffer, Counts, EAGER_BYTES, Layout, Plan, Span, Spec, end_to_end};
 use crate::schedule::{Algorithm, Collective};
 
-/// The pieces of an all-to-all are multiples of this, since a message has a cost of its own.
+/// The pieces of an all-to-all are multiples of this many bytes, since a message has a cost of its
+/// own.
 const LEAST_PIECE: usize = 2 * EAGER_BYTES;
 
 impl Plan {
@@ -91,7 +92,8 @@ impl Planner<'_> {
         len * self.spec.call.data_type.size()
     }
 
-    /// A ring talks to neighbours only, but idles between hops unless each part outlasts a hop.
+    /// Chooses between a ring and halving. A ring talks to neighbours only, but idles between hops
+    /// unless sending each part takes at least a round trip.
     fn route(&self, len: usize, ranks: usize) -> Route {
         let fills_ring = self.bytes(len) / ranks >= self.layout.network.flight();
         if ranks <= 2 || fills_ring { Route::Ring } else { Route::Halving }
@@ -105,7 +107,8 @@ impl Planner<'_> {
     }
 
     /// Reduces within each host, then across the hosts, and spreads the result within each again.
-    /// With no shared link to spare, all ranks count as one host.
+    /// That pays only if some ranks share a host's link and there are several hosts; otherwise all
+    /// ranks count as one host.
     fn all_reduce(&mut self, everyone: Circle) -> Algorithm {
         let (layout, len, rank) = (self.layout, self.spec.call.len, self.steps.rank);
         if self.is_small() && !layout.shares_links() {
@@ -126,8 +129,9 @@ impl Planner<'_> {
             return Algorithm::Doubling;
         }
         let (within, across) = (self.route(len, home.len()), self.route(len, hosts.len()));
-        // A slab makes the whole trip ahead of the next, so that it is still in the cache.
-        // Even slabs keep a ring busy. Two ranks gain more from full messages, which are whole trains.
+        // The data is cut into slabs. Each makes the whole trip ahead of the next, so that it is
+        // still in the cache when it comes back. Slabs of equal size keep a ring busy, but two
+        // ranks gain more from full messages, which are whole trains.
         let full = self.steps.chunk * layout.ranks;
         let step = if layout.ranks > 2 { len.div_ceil(len.div_ceil(full)) } else { full };
         for slab in (0..len).step_by(step).map(|start| start..len.min(start + step)) {
@@ -162,7 +166,8 @@ impl Planner<'_> {
         name(route)
     }
 
-    /// The root of a tree sends everything once for each level. A chain has a hop for each rank.
+    /// Chooses between a tree and a chain, by an estimate of the time in bytes. The root of a tree
+    /// sends everything once for each level, and a chain has a hop for each rank.
     fn branch(&self, root: usize) -> (Algorithm, Branch) {
         let (ranks, len) = (self.layout.ranks, self.spec.call.len);
         let hop = self.layout.network.flight() / 2;

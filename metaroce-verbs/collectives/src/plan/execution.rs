@@ -133,7 +133,8 @@ impl Execution {
         self.ledger.peers[peer].expected > 0
     }
 
-    /// Whether that is so, or `peer` has yet to acknowledge one.
+    /// Whether it [expects](Self::expects) anything of `peer`, or `peer` has yet to acknowledge a
+    /// write.
     pub(crate) fn awaits(&self, peer: usize) -> bool {
         self.expects(peer) || self.ledger.peers[peer].unacknowledged > 0
     }
@@ -172,8 +173,9 @@ impl Execution {
     /// Takes every step that can be taken.
     pub fn advance(&mut self, exchange: &mut impl Exchange) {
         loop {
-            // Sends go first, so that the network works while we copy. And they go in order: in
-            // that of the invitations, all ranks would send to the same one at once.
+            // Sends go first, so that the network works while we copy. They go in the plan's order.
+            // If they went in the order of the invitations, all ranks would send to the same one at
+            // once.
             while self.in_flight < self.plan.window.max(1)
                 && let Some(Reverse(step)) = self.ledger.sends.pop()
             {
@@ -197,7 +199,7 @@ impl Execution {
         }
     }
 
-    /// Says whether it could.
+    /// Sends the message of `step`. Returns false if it must wait for an invitation.
     fn send(&mut self, step: usize, exchange: &mut impl Exchange) -> bool {
         let Action::Send { peer, index, from } = self.plan.steps[step].action else { return true };
         let message = Message { step, peer, index, bytes: self.plan.bytes(from) };
@@ -211,7 +213,7 @@ impl Execution {
             self.in_flight += message.bytes;
             exchange.write(message);
         } else {
-            // Otherwise the peer knows from its own plan that we need an invitation.
+            // Ask only where the peer cannot tell from its own plan that we need an invitation.
             if is_eager || matches!(self.plan.call.collective, Collective::Send { .. }) {
                 self.ask(peer, exchange);
             }

@@ -139,7 +139,7 @@ pub struct Plan {
     pub(crate) algorithm: Algorithm,
     /// In the order in which they should go, when several can.
     pub(crate) steps: Vec<Step>,
-    /// By rank.
+    /// Sorted by rank.
     peers: Vec<Peer>,
     /// The type of partial results: `f32` where the call's own would round at each hop.
     pub(crate) scratch_type: DataType,
@@ -174,13 +174,15 @@ impl Plan {
         if span.buffer == Buffer::Token { 0 } else { span.len * self.type_of(span.buffer).size() }
     }
 
-    /// Both ends must decide alike, and only the sender knows the type that a message has.
+    /// Whether a message is small enough to go as a copy. It goes by the widest type, since both
+    /// ends must decide alike and only the sender knows which type a message has.
     fn is_eager(&self, span: Span) -> bool {
         span.len * self.scratch_type.size() <= EAGER_BYTES
     }
 
-    /// Whether a message that is stored without a base is the end result of its elements. It then
-    /// cannot exist before every earlier step on them has had its effect, and so can land at once.
+    /// Whether each message that is stored, and not reduced, is the final result of its elements.
+    /// Such a message cannot exist before every earlier step on them has had its effect, so it can
+    /// go to its place at once.
     pub(crate) fn stores_results(&self) -> bool {
         self.call.collective == Collective::AllReduce
     }

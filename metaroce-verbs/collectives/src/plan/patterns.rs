@@ -64,7 +64,7 @@ impl<'a> Circle<'a> {
         Branch { parent, children: children.collect() }
     }
 
-    /// The same for a line from the first.
+    /// The rank before us and the one after us in a line from the first.
     pub(super) fn chain(self) -> Branch {
         let parent = (self.place > 0).then(|| self.behind(1));
         Branch { parent, children: Vec::from_iter(self.ranks.get(self.place + 1).copied()) }

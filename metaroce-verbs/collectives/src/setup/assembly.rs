@@ -8,13 +8,14 @@ use metaroce_verbs::{Context, Plane};
 
 use super::Options;
 use super::meeting::{Terms, setup_fault};
-use crate::node::{Card, Newcomer, Node};
+use crate::node::{Card, Node, UnjoinedNode};
 use crate::plan::Network;
 use crate::{Communicator, Fault, Op, Result};
 
-/// What any round trip below a millisecond counts as. The ranks' own delays outweigh such a path.
+/// Any round trip below a millisecond counts as this, since the ranks' own delays outweigh such a
+/// path.
 const NEAR: Duration = Duration::from_micros(100);
-/// How often a longer one is measured, since a busy host makes a short one look long.
+/// How many times a longer round trip is measured, since a busy host makes a short one look long.
 const MEASUREMENTS: usize = 5;
 /// About what one thread can send, whatever its ports could.
 const SOFTWARE_GBPS: u32 = 25;
@@ -28,8 +29,8 @@ pub(crate) fn open(options: &Options, address: IpAddr) -> metaroce_verbs::Result
     Context::open(config)
 }
 
-/// `share` gives every rank the cards of all, or any rank's fault. It may return on some ranks up
-/// to `skew` before it does on others.
+/// Opens the device and makes the communicators. `share` gives every rank the cards of all, or any
+/// rank's fault. It may return on some ranks up to `skew` before it does on others.
 pub(super) fn assemble(
     (rank, address): (usize, IpAddr),
     terms: Terms,
@@ -37,16 +38,16 @@ pub(super) fn assemble(
     skew: Duration,
     share: impl FnOnce(Result<Card, Fault>) -> Result<Vec<Card>, Fault>,
 ) -> Result<Vec<Communicator>> {
-    let newcomer = open(options, address).and_then(|context| Newcomer::new(&context));
-    let newcomer = newcomer.map_err(|error| setup_fault(rank, error));
-    let cards = share(newcomer.as_ref().map(Newcomer::card).map_err(Fault::clone))?;
+    let unjoined = open(options, address).and_then(|context| UnjoinedNode::new(&context));
+    let unjoined = unjoined.map_err(|error| setup_fault(rank, error));
+    let cards = share(unjoined.as_ref().map(UnjoinedNode::card).map_err(Fault::clone))?;
     if cards.len() != terms.size {
         return Err(setup_fault(0, "it sent the addresses of another number of ranks").into());
     }
     if let Some(odd) = cards.iter().position(|card| card.is_big_endian != cards[0].is_big_endian) {
         return Err(setup_fault(odd, "its byte order differs from that of rank 0").into());
     }
-    let node = Arc::new(newcomer?.settle(rank, &cards, options)?);
+    let node = Arc::new(unjoined?.join(rank, &cards, options)?);
     check_hosts(&node)?;
     let gbps = cards.iter().map(|card| card.gbps).fold(SOFTWARE_GBPS, u32::min);
     let whole = |rtt, timeout| Communicator::whole(&node, rank, Network { rtt, gbps }, timeout);
@@ -70,7 +71,7 @@ fn check_hosts(node: &Node) -> Result<(), Fault> {
     }
 }
 
-/// It also shows that the ranks can reach each other.
+/// Agrees on the round trip to plan for, which also shows that the ranks can reach each other.
 fn agree_on_rtt(node: &Node, mut ranks: Communicator, options: &Options) -> Result<Duration> {
     let is_one_host = node.hosts.iter().all(|host| host.is_loopback() || *host == node.hosts[0]);
     let mut agreed = Duration::MAX;
@@ -87,7 +88,8 @@ fn agree_on_rtt(node: &Node, mut ranks: Communicator, options: &Options) -> Resu
     Ok(agreed)
 }
 
-/// The schedule decides the order of a sum and so its last bits, which noise should not change.
+/// Rounds a round trip to one of a few values. It selects the schedule, and so the order of a sum
+/// and its last bits, which noise should not change.
 fn coarsen(rtt: Duration) -> Duration {
     rtt.as_millis().checked_ilog(4).map_or(NEAR, |power| Duration::from_millis(2 << (2 * power)))
 }

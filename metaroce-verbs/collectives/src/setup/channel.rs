@@ -55,8 +55,8 @@ impl Channel {
     }
 
     /// For a non-blocking stream that has been accepted: answers its handshake, if one has come,
-    /// and says whether a whole short frame waits. It is an error if none ever will, which holds
-    /// the [`Mismatch`](metaroce_verbs::Mismatch) if that is why.
+    /// and says whether a whole short frame waits. Fails if no frame can ever come; if the keys are
+    /// the reason, the error holds the [`Mismatch`](metaroce_verbs::Mismatch).
     pub(super) fn has_short_frame(&mut self, keys: Option<&Keys>) -> io::Result<bool> {
         let mut bytes = [0; LOOK_AHEAD];
         let seen = match self.stream.peek(&mut bytes) {
@@ -102,7 +102,8 @@ impl Channel {
         self.receive_extended(by).map(|(value, _): (T, Option<()>)| value)
     }
 
-    /// A value, and the one that a later version puts after it. An earlier one ignores that.
+    /// A value, and the extension that a later version may put after it. An earlier version ignores
+    /// the extension.
     pub(super) fn receive_extended<T: DeserializeOwned, E: DeserializeOwned>(
         &self,
         by: Instant,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::MAX_RANKS;
 use crate::{Error, Result};
 
-/// torchrun's, so that a firewall that is open for it is open for us.
+/// The same as torchrun's, so that a firewall that is open for it is open for us.
 const DEFAULT_PORT: u16 = 29500;
 
 const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
@@ -168,7 +168,8 @@ impl<F: Fn(&str) -> Option<String>> Variables<F> {
         // torchrun calls a job "none" unless it is given a name.
         let (variable, name) =
             names.find(|found| *found != ("TORCHELASTIC_RUN_ID", "none".to_owned()))?;
-        // Steps of one allocation are jobs of their own, unless each holds a launcher.
+        // Each step of a Slurm allocation is a job of its own, unless the steps only start another
+        // launcher.
         let by_srun = variable.starts_with("SLURM") && launcher.rank == SLURM_RANK;
         Some(
             self.0("SLURM_STEP_ID")

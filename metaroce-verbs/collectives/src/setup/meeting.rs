@@ -24,7 +24,7 @@ const PROTOCOL: [u8; 16] = *b"metaroce-coll/1\0";
 pub(super) const GRACE: Duration = Duration::from_secs(3);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(2);
 /// Connections that are kept, beyond one for each rank, while they have not said who they are.
-const MAX_STRANGERS: usize = 64;
+const MAX_UNIDENTIFIED: usize = 64;
 /// With more of a job's name, a hello would be too long for version 1.
 const NAME_BYTES: usize = 64;
 
@@ -56,7 +56,7 @@ struct Hello {
     rank: usize,
     terms: Terms,
     /// How much longer it will wait.
-    patience: Duration,
+    time_left: Duration,
 }
 
 /// What follows a [`Hello`] from version 2 on.
@@ -112,18 +112,19 @@ impl Meeting {
         keys: Option<&Keys>,
         timeout: Duration,
     ) -> Result<Self> {
-        let mut door = Door::new(terms, greeting, keys.cloned(), timeout);
-        let verdict = door.gather(&listener).map_err(own_failure(0))?;
-        let Door { mut guests, version, .. } = door;
-        guests.sort_by_key(|(rank, _)| *rank);
-        let streams: Vec<_> = guests.into_iter().map(|(_, stream)| stream).collect();
-        // Ranks on this host may have come over loopback, where the others cannot reach them. And
-        // one that came over IPv6 had no other way.
+        let mut arrivals = Arrivals::new(terms, greeting, keys.cloned(), timeout);
+        let verdict = arrivals.gather(&listener).map_err(own_failure(0))?;
+        let Arrivals { mut arrived, version, .. } = arrivals;
+        arrived.sort_by_key(|(rank, _)| *rank);
+        let streams: Vec<_> = arrived.into_iter().map(|(_, stream)| stream).collect();
+        // Choose the address that the others are to reach us at. Loopback comes last, since other
+        // hosts cannot use it. IPv6 comes before IPv4, since a rank uses it only if it has no other
+        // way.
         let addresses = streams.iter().filter_map(|it| local_address(&it.stream).ok());
         let address = addresses.min_by_key(|address| (address.is_loopback(), address.is_ipv4()));
         let welcome = verdict.map(|()| address.unwrap_or(Ipv4Addr::LOCALHOST.into()));
         for stream in &streams {
-            // One that has gone is found out in the first exchange.
+            // A rank that has gone is noticed in the first exchange.
             let _ = stream.send(&(&welcome, version), after(GRACE));
         }
         Ok(Self { rank: 0, streams, timeout, address: welcome?, version })
@@ -153,7 +154,7 @@ impl Meeting {
             Some(Ok(Err(Failure::Mismatch(mismatch)))) => Err(key_fault(0, mismatch))?,
             Some(_) => Err(gone())?,
         }
-        let hello = Hello { protocol: PROTOCOL, rank, terms, patience: until(deadline) };
+        let hello = Hello { protocol: PROTOCOL, rank, terms, time_left: until(deadline) };
         let sent = match greeting {
             Some(greeting) => stream.send(&(hello, greeting), deadline),
             None => stream.send(&hello, deadline),
@@ -177,9 +178,9 @@ impl Meeting {
         if self.rank > 0 {
             return self.ask_host(&value);
         }
-        let all = std::iter::once(value).chain(self.hear_guests()).collect();
+        let all = std::iter::once(value).chain(self.hear_others()).collect();
         for stream in &self.streams {
-            // One that has gone is found out by its links.
+            // A rank that has gone is noticed when a link to it fails.
             let _ = stream.send(&all, after(GRACE));
         }
         all
@@ -192,7 +193,7 @@ impl Meeting {
     }
 
     /// All are heard even after a fault: closing on unread data would reset their connections.
-    fn hear_guests<T: DeserializeOwned>(&self) -> Vec<Result<T, Fault>> {
+    fn hear_others<T: DeserializeOwned>(&self) -> Vec<Result<T, Fault>> {
         let deadline = after(self.timeout);
         let hear =
             |(stream, rank): (&Channel, _)| stream.receive(deadline).unwrap_or_else(|_| lost(rank));
@@ -214,7 +215,7 @@ impl Meeting {
             };
         }
         let size = self.streams.len() + 1;
-        let rows = std::iter::once(values).chain(self.hear_guests()).enumerate();
+        let rows = std::iter::once(values).chain(self.hear_others()).enumerate();
         let rows = rows.map(|(rank, row)| {
             row.and_then(|row| if row.len() == size { Ok(row) } else { lost(rank) })
         });
@@ -225,7 +226,7 @@ impl Meeting {
         };
         let own = next_column();
         for stream in &self.streams {
-            // One that has gone is found out in the next exchange, or by its queue pairs.
+            // A rank that has gone is noticed in the next exchange, or by its queue pairs.
             let _ = stream.send(&next_column(), after(GRACE));
         }
         own
@@ -233,13 +234,13 @@ impl Meeting {
 }
 
 /// Rank 0, while the others arrive.
-struct Door {
+struct Arrivals {
     terms: Terms,
     greeting: Option<Greeting>,
     keys: Option<Keys>,
-    /// Ours, or that of the first guest to run out of patience.
+    /// The earliest deadline of all ranks so far, ours included.
     deadline: Instant,
-    guests: Vec<(usize, Channel)>,
+    arrived: Vec<(usize, Channel)>,
     version: u8,
     fault: Option<Fault>,
     /// The last other job that a rank came from.
@@ -248,7 +249,7 @@ struct Door {
     locked_out: Option<(IpAddr, Mismatch)>,
 }
 
-impl Door {
+impl Arrivals {
     fn new(
         terms: Terms,
         greeting: Option<Greeting>,
@@ -256,8 +257,8 @@ impl Door {
         timeout: Duration,
     ) -> Self {
         let (deadline, version) = (after(timeout), greeting.as_ref().map_or(1, |it| it.version));
-        let (guests, fault, refused, locked_out) = Default::default();
-        Self { terms, greeting, keys, deadline, guests, version, fault, refused, locked_out }
+        let (arrived, fault, refused, locked_out) = Default::default();
+        Self { terms, greeting, keys, deadline, arrived, version, fault, refused, locked_out }
     }
 
     /// Takes connections until all ranks are there, or until the deadline.
@@ -265,26 +266,26 @@ impl Door {
         listener.set_nonblocking(true)?;
         // All ranks may come at once, and one that overflows the backlog loses a second or more.
         SockRef::from(listener).listen(MAX_RANKS as i32)?;
-        let (start, mut strangers) = (Instant::now(), Vec::new());
-        while self.guests.len() + 1 < self.terms.size && Instant::now() < self.deadline {
+        let (start, mut unidentified) = (Instant::now(), Vec::new());
+        while self.arrived.len() + 1 < self.terms.size && Instant::now() < self.deadline {
             match listener.accept() {
                 Ok((stream, _)) => {
                     stream.set_nonblocking(true)?;
-                    if strangers.len() == self.terms.size + MAX_STRANGERS {
-                        strangers.remove(0);
+                    if unidentified.len() == self.terms.size + MAX_UNIDENTIFIED {
+                        unidentified.remove(0);
                     }
-                    strangers.push(Channel::new(stream));
+                    unidentified.push(Channel::new(stream));
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => sleep(ACCEPT_PAUSE),
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 Err(error) => return Err(error),
             }
-            for mut stranger in std::mem::take(&mut strangers) {
-                match stranger.has_short_frame(self.keys.as_ref()) {
-                    Ok(true) => self.admit(stranger)?,
-                    Ok(false) => strangers.push(stranger),
+            for mut caller in std::mem::take(&mut unidentified) {
+                match caller.has_short_frame(self.keys.as_ref()) {
+                    Ok(true) => self.admit(caller)?,
+                    Ok(false) => unidentified.push(caller),
                     Err(error) => {
-                        error.downcast().into_iter().for_each(|why| self.lock_out(&stranger, why));
+                        error.downcast().into_iter().for_each(|why| self.lock_out(&caller, why));
                     }
                 }
             }
@@ -293,7 +294,8 @@ impl Door {
         Ok(self.fault.take().or_else(|| self.absence(start.elapsed(), place)).map_or(Ok(()), Err))
     }
 
-    /// Anybody can call, so a wrong key fails only the caller. It may explain an absence, though.
+    /// Anybody can connect, so a wrong key fails only that caller. It is remembered, since it may
+    /// explain why a rank is absent.
     fn lock_out(&mut self, caller: &Channel, why: Mismatch) {
         let address = caller.stream.peer_addr().ok();
         self.locked_out = address.map(|address| (address.ip().to_canonical(), why));
@@ -329,16 +331,16 @@ impl Door {
             .or_else(|| taken.then(|| "two processes claim to be that rank".to_owned()));
         // The rest are still awaited, so that they too learn why the job fails.
         self.fault = self.fault.take().or(complaint.map(|complaint| setup_fault(rank, complaint)));
-        self.deadline = self.deadline.min(after(hello.patience));
+        self.deadline = self.deadline.min(after(hello.time_left));
         self.version = self.version.min(greeting.map_or(1, |greeting| greeting.version));
         stream.stream.set_nonblocking(false)?;
         stream.stream.set_nodelay(true)?;
-        self.guests.push((rank, stream));
+        self.arrived.push((rank, stream));
         Ok(())
     }
 
     fn has(&self, rank: usize) -> bool {
-        self.guests.iter().any(|guest| guest.0 == rank)
+        self.arrived.iter().any(|it| it.0 == rank)
     }
 
     /// Blames the ranks that have not come to `place`, if there are any.

@@ -24,8 +24,8 @@ pub use self::launch::Launch;
 use self::meeting::{Greeting, own_failure};
 pub(crate) use self::meeting::{Meeting, Terms, setup_fault};
 pub use self::options::Options;
-use self::store::Board;
 pub use self::store::Store;
+use self::store::StoreMeeting;
 use crate::{Communicator, Error, Result, v1};
 
 /// The most ranks in a job.
@@ -88,9 +88,10 @@ impl Communicator {
         options: &Options,
     ) -> Result<Self> {
         let terms = terms(rank, size, 1, options)?;
-        let mut board = Board::new(store, rank, size, keys(options)?, options.setup_timeout);
-        let (address, share) = (board.meet(terms)?, |card| board.share("cards", card));
-        Ok(assemble((rank, address), terms, options, board.timeout, share)?.remove(0))
+        let mut meeting =
+            StoreMeeting::new(store, rank, size, keys(options)?, options.setup_timeout);
+        let (address, share) = (meeting.meet(terms)?, |card| meeting.share("cards", card));
+        Ok(assemble((rank, address), terms, options, meeting.timeout, share)?.remove(0))
     }
 
     /// A whole job within this process: the communicator of each rank, to give to a thread each.

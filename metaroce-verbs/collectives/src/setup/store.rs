@@ -39,7 +39,8 @@ pub trait Store {
 }
 
 /// Holds the random name of the job's latest attempt, under which all other keys are. It alone is
-/// never sealed, so that a rank with the wrong key can come forward and be told.
+/// never sealed, so that a rank with the wrong key can still store its entry, and learn why it is
+/// refused.
 const ATTEMPT: &str = "metaroce/2/attempt";
 /// The most time for the rest of the set-up once all ranks are there, however long they may take
 /// to come: a rank that is silent after that has died, or is behind a firewall.
@@ -59,18 +60,18 @@ type Table<T> = (Vec<u64>, Result<Vec<T>, Fault>);
 
 type Opened<T> = Result<T, (Mismatch, Vec<u8>)>;
 
-pub(super) struct Board<'a> {
+pub(super) struct StoreMeeting<'a> {
     store: &'a dyn Store,
     rank: usize,
     size: usize,
     keys: Option<Keys>,
-    /// For a round. Ranks may finish one this far apart.
+    /// How long one round may take. Ranks may finish a round this far apart.
     pub timeout: Duration,
     /// Tells a table that was made for us from that of an earlier attempt.
     nonce: u64,
 }
 
-impl<'a> Board<'a> {
+impl<'a> StoreMeeting<'a> {
     pub(super) fn new(
         store: &'a dyn Store,
         rank: usize,
@@ -169,7 +170,7 @@ impl<'a> Board<'a> {
         Ok((nonces, values.into_iter().collect()))
     }
 
-    /// The store gets about as many requests a second from a large job as from a middling one.
+    /// The pause grows with the job, so that the store gets a bounded number of requests a second.
     fn pause(&self) {
         sleep(Duration::from_millis(2) + Duration::from_micros(100) * self.size as u32);
     }
@@ -225,7 +226,7 @@ fn own_address(own: &Arrival, all: &[Arrival]) -> IpAddr {
     // The master's own host may know it by a loopback address.
     let towards_address =
         || route_to(all.iter().filter_map(|it| it.address).find(is_outward)?).ok();
-    // A shared folder is on no host that the ranks know, which leaves their own names.
+    // A store such as a shared folder has no host, which leaves the host names of the other ranks.
     let towards_name =
         || route_to_host(&all.iter().find(|it| it.hostname != own.hostname)?.hostname);
     (own.address.filter(is_outward).or_else(towards_address).or(own.address).or_else(towards_name))

@@ -16,8 +16,8 @@ const TICK: Duration = Duration::from_millis(50);
 const PROBE_TICKS: u128 = 10;
 /// How long a rank waits before it asks who else is in the call. It waits longer in a larger job,
 /// where that takes more messages and a healthy call takes more hops.
-const PATIENCE: Duration = Duration::from_millis(500);
-const PATIENCE_PER_RANK: Duration = Duration::from_millis(20);
+const STALL_TIME: Duration = Duration::from_millis(500);
+const STALL_TIME_PER_RANK: Duration = Duration::from_millis(20);
 /// How long it waits for their answers, once it knows that the call will fail.
 const ROLL_CALL: Duration = Duration::from_secs(2);
 /// A message up to this size fits any window, so it leaves as it is posted.
@@ -83,8 +83,8 @@ impl<'a> Execution<'a> {
 
     pub(super) fn run(mut self, steps: &[Step], mut operands: Operands<'_>) -> Result<(), Fault> {
         steps.iter().try_for_each(|step| self.take(step, &mut operands))?;
-        // Our peers need the rest even if the caller now exits without a thought. A small message
-        // has left already, and waiting for its ack would double the latency.
+        // Our peers need the rest even if the caller now exits at once. A small message has left
+        // already, and waiting for its ack would double the latency.
         if self.sent_bulk {
             self.links.flush_data(self.timeout);
         }
@@ -180,8 +180,8 @@ impl<'a> Execution<'a> {
         if let Some(fault) = self.links.roster.stop(number) {
             return Some(fault.clone());
         }
-        let patience = PATIENCE + PATIENCE_PER_RANK * self.links.ranks() as u32;
-        let stalled = waited >= patience.min(self.timeout / 2);
+        let stall_time = STALL_TIME + STALL_TIME_PER_RANK * self.links.ranks() as u32;
+        let stalled = waited >= stall_time.min(self.timeout / 2);
         if stalled || self.links.roster.callers(number).next().is_some() {
             self.announce();
         }

@@ -15,7 +15,8 @@ use super::Stamp;
 use super::roster::{Notice, Roster};
 use crate::schedule::{Schedule, Tuning};
 
-/// The notices that a peer can send while we do not look: two calls' presence, and its last.
+/// How many notices a peer can send while we take none: a `Present` for each of two calls, and its
+/// `Stop`.
 const NOTICES_PER_PEER: usize = 4;
 const NOTICE_BYTES: usize = 128;
 

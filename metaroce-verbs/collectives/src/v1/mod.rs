@@ -23,12 +23,13 @@ use crate::schedule::{Algorithm, Collective, Schedule, Shape, Tuning};
 use crate::{Call, Cause, DataType, Error, Fault, Op, Result};
 
 /// How long a rank stays to see its last message delivered.
-const FAREWELL: Duration = Duration::from_secs(2);
+const LINGER: Duration = Duration::from_secs(2);
 
 /// What starts each message: the number of the call and its arguments.
 pub(crate) type Stamp = [u8; 24];
 
-/// Two calls have the same stamp only if they are the same. Calls that came later have none.
+/// Two calls have the same stamp only if they are the same. The kinds of call that version 1 lacks
+/// have none.
 fn stamp(call: &Call, number: u64) -> Option<Stamp> {
     let (kind, root) = match call.collective {
         Collective::AllReduce => (0, 0),
@@ -127,7 +128,7 @@ impl Rank {
             self.links.sever(fault.rank);
         }
         self.links.tell_all(&Notice::Stop(self.calls, fault.clone()));
-        self.links.flush_notices(FAREWELL);
+        self.links.flush_notices(LINGER);
         self.fault = Some(fault);
     }
 }
@@ -136,6 +137,6 @@ impl Drop for Rank {
     fn drop(&mut self) {
         self.stop(Fault::new(self.rank, Cause::Left));
         // The others may yet finish the calls that we have finished.
-        self.links.flush_data(FAREWELL);
+        self.links.flush_data(LINGER);
     }
 }
