@@ -7,7 +7,7 @@ use crate::error::{Result, require};
 /// What the calls between a "start" and an "end" work on. One batch is open at a time.
 #[derive(Default)]
 pub(crate) struct Batch<T> {
-    /// With whether a batch is open.
+    /// Whether a batch is open, and what its calls work on.
     state: Mutex<(bool, T)>,
     ended: Condvar,
 }

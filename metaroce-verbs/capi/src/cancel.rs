@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 const DISABLED: c_int = 1;
-/// Some tens of milliseconds' worth.
+/// How many empty polls pass between two chances to cancel: some tens of milliseconds' worth.
 const IDLE_POLLS: u16 = u16::MAX;
 
 unsafe extern "C-unwind" {
@@ -29,8 +29,8 @@ pub(crate) fn shielded<R: Copy>(call: impl FnOnce() -> R + Copy) -> R {
     result
 }
 
-/// Blocks as `read` would: not under `O_NONBLOCK`, and not through a signal. Says whether there
-/// is a byte; if not, `errno` tells why.
+/// Blocks as `read` would: it returns at once under `O_NONBLOCK`, and a signal interrupts it. Says
+/// whether there is a byte; if not, `errno` tells why.
 pub(crate) fn await_byte(socket: c_int) -> bool {
     // SAFETY: the buffer has one byte.
     let len = unsafe { recv(socket, &mut 0, 1, libc::MSG_PEEK) };

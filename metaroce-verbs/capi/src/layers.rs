@@ -1,4 +1,4 @@
-//! Holds the files of this crate to the order that `lib.rs` describes.
+//! Checks that the files of this crate keep the order that `lib.rs` describes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

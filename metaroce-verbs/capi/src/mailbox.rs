@@ -39,9 +39,11 @@ impl<T> Mailbox<T> {
         items.push_back(item);
     }
 
-    /// The oldest item, which `taken` sees before [`retain`](Self::retain) can miss it.
+    /// The oldest item. `taken` is called on it under the lock, so that a concurrent
+    /// [`retain`](Self::retain) finds it either still queued or already noted.
     ///
-    /// With none, the refusal makes the entry point block on the descriptor and start again.
+    /// If there is none, it returns [`Refusal::wait_on`], so that the entry point blocks on the
+    /// descriptor and tries again.
     pub(crate) fn take(&self, taken: impl Fn(&T)) -> Result<T> {
         self.change(|items| items.pop_front().inspect(taken))
             .ok_or_else(|| Refusal::wait_on(self.fd()))
@@ -71,7 +73,7 @@ struct Ends {
     writer: Socket,
 }
 
-/// The numbers of each pair, and the inodes of its sockets.
+/// The descriptor numbers of each pair, and the inodes of its sockets.
 type Descriptors = BTreeMap<[RawFd; 2], [Option<libc::ino_t>; 2]>;
 
 static OPEN: Global<Descriptors> = Global::new(BTreeMap::new());
@@ -80,7 +82,8 @@ impl Ends {
     fn new() -> Result<Self> {
         static HANDLER: Once = Once::new();
         HANDLER.call_once(|| {
-            // First, as handlers run in the child in this order.
+            // Its fork handler must be registered before ours, since they run in the child in that
+            // order.
             process::init();
             // SAFETY: the handler takes no arguments, and the library is never unloaded.
             unsafe { libc::pthread_atfork(None, None, Some(in_child)) };

@@ -12,8 +12,8 @@ const MAX_EXIT_DELAY: Duration = Duration::from_secs(2);
 
 /// One more in a forked child than in its parent.
 static GENERATION: AtomicU32 = AtomicU32::new(1);
-/// How many [`ExitDelay`]s there are, the longest in microseconds, and whose they are: the child
-/// of a `vfork` shares this memory.
+/// How many [`ExitDelay`]s there are, the longest in microseconds, and the process that they belong
+/// to. The last is needed because the child of a `vfork` shares this memory.
 static DELAYS: AtomicU32 = AtomicU32::new(0);
 static DELAY_MICROS: AtomicU32 = AtomicU32::new(0);
 static DELAYED_PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -23,7 +23,7 @@ static DELAYED_PROCESS: AtomicU32 = AtomicU32::new(0);
 #[unsafe(link_section = ".fini_array")]
 static AT_EXIT: extern "C" fn() = before_exit;
 
-/// Never zero.
+/// The fork generation of this process, which is never zero.
 pub(crate) fn generation() -> u32 {
     GENERATION.load(Relaxed)
 }

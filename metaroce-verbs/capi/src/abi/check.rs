@@ -1,4 +1,4 @@
-//! Holds our declarations to the installed headers.
+//! Checks our declarations against the installed headers.
 
 use std::io::Write;
 use std::process::{Command, Stdio};

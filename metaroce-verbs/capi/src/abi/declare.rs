@@ -1,4 +1,4 @@
-//! Macros that declare what a C header has, so that a test can hold it to that header.
+//! Macros that declare what a C header has, so that a test can check it against that header.
 
 /// A function in a table of operations. Null makes the header's inline code say `EOPNOTSUPP`.
 pub(crate) type Op = *const ();

@@ -80,7 +80,8 @@ layout! {
     }
 }
 
-/// From rdma-core 59 on, so not in every header that the structures above are held to.
+/// Declared apart from the structures above, because only headers from rdma-core 59 on have it to
+/// check against.
 #[repr(C)]
 #[allow(non_camel_case_types)]
 pub(crate) struct ibv_mr_init_attr {

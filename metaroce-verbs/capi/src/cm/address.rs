@@ -39,9 +39,11 @@ fn take_port(manager: &mut Manager, key: IdKey, mut addr: SocketAddr) -> Result 
     manager.publish(key)
 }
 
-/// Programs print only an errno, which does not lead to the setting.
+/// Tells the user why `addr` is refused, and returns `errno`. Programs print only the errno, which
+/// does not point to the setting that would help.
 fn explain(manager: &Manager, errno: Errno, relation: &str, addr: IpAddr) -> Errno {
-    // Each interface has one of these, and programs that try them all fail at no fault of ours.
+    // Say nothing of link-local addresses. Each interface has one, and programs that try them all
+    // expect some to fail.
     if matches!(addr, IpAddr::V6(addr) if addr.is_unicast_link_local())
         && errno != Errno::ENETUNREACH
     {

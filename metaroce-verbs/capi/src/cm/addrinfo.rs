@@ -55,7 +55,7 @@ pub(super) unsafe fn get(
     let mut destination = read(hints.ai_dst_addr, hints.ai_dst_len)?;
     if !node.is_null() || !service.is_null() {
         let is_passive = hints.ai_flags & RAI_PASSIVE != 0;
-        // SAFETY: so are the names.
+        // SAFETY: the names are the caller's.
         let found = unsafe { look_up(node, service, hints) }?;
         *if is_passive { &mut source } else { &mut destination } = Some(best(&found)?);
     }

@@ -29,13 +29,13 @@ const MAX_RETRIES: u8 = 7;
 
 /// An `rdma_conn_param`, copied.
 #[derive(Debug)]
-pub(super) struct Wish {
+pub(super) struct ConnParam {
     params: Params,
     qp_num: u32,
     private_data: Vec<u8>,
 }
 
-impl Wish {
+impl ConnParam {
     pub(super) unsafe fn read(param: *const rdma_conn_param) -> Option<Self> {
         // SAFETY: the caller's pointer is null or valid.
         let param = unsafe { param.as_ref() }?;
@@ -49,7 +49,7 @@ impl Wish {
                 srq: param.srq,
             },
             qp_num: param.qp_num,
-            // SAFETY: so is its private data.
+            // SAFETY: the caller's private data is null or has this length.
             private_data: unsafe { bytes(param.private_data, param.private_data_len.into()) }
                 .into(),
         })
@@ -74,7 +74,7 @@ fn check_room(data: &[u8], (connected, lookup): (usize, usize), datagram: bool) 
 fn offer(
     manager: &mut Manager,
     key: IdKey,
-    wish: Option<Wish>,
+    given: Option<ConnParam>,
     room: (usize, usize),
 ) -> Result<Offer> {
     let planes = manager.device.addresses();
@@ -82,7 +82,7 @@ fn offer(
     let id = manager.id(key)?;
     // SAFETY: an id's queue pair is null or alive.
     let qp = unsafe { id.public().id.qp.as_ref() }.map(|qp| (qp.qp_num, !qp.srq.is_null()));
-    let Wish { mut params, mut qp_num, private_data } = wish.unwrap_or(Wish {
+    let ConnParam { mut params, mut qp_num, private_data } = given.unwrap_or(ConnParam {
         params: Params {
             responder_resources: MOST,
             initiator_depth: MOST,
@@ -116,14 +116,15 @@ fn offer(
     Ok(Offer { endpoint, port, datagram: id.datagram, mtu: id.mtu, params, private_data })
 }
 
-/// Like [`accept`] and [`disconnect`], it says whether an event will tell the outcome.
-pub(super) fn connect(key: IdKey, wish: Option<Wish>) -> Result<bool> {
+/// Sends the request. Like [`accept`] and [`disconnect`], it says whether an event will tell the
+/// outcome.
+pub(super) fn connect(key: IdKey, given: Option<ConnParam>) -> Result<bool> {
     let token = getrandom::u64().map_err(|_| Errno::EIO)?;
     let session = Key { token, side: Side::Active };
     service::with(|manager| {
         let id = manager.id(key)?.require(Phase::RouteResolved)?;
         let (plane, peer) = id.plane.zip(id.remote).ok_or(Errno::EINVAL)?;
-        let request = Session::active(Instant::now(), offer(manager, key, wish, REQUEST_ROOM)?);
+        let request = Session::active(Instant::now(), offer(manager, key, given, REQUEST_ROOM)?);
         manager.links.start(session, key, request, Path { plane, peer }, None);
         let id = manager.id(key)?;
         (id.phase, id.session) = (Phase::Connecting, Some(session));
@@ -131,10 +132,10 @@ pub(super) fn connect(key: IdKey, wish: Option<Wish>) -> Result<bool> {
     })
 }
 
-pub(super) fn accept(key: IdKey, wish: Option<Wish>) -> Result<bool> {
+pub(super) fn accept(key: IdKey, given: Option<ConnParam>) -> Result<bool> {
     service::with(|manager| {
         let datagram = manager.id(key)?.require(Phase::Requested)?.datagram;
-        let reply = offer(manager, key, wish, REPLY_ROOM)?;
+        let reply = offer(manager, key, given, REPLY_ROOM)?;
         if !datagram {
             start_qp(manager.id(key)?)?;
         }
@@ -175,7 +176,8 @@ pub(super) fn disconnect(key: IdKey) -> Result<bool> {
     })
 }
 
-/// Set-up repeats its messages until they arrive, so it needs no word of early data.
+/// `rdma_notify` tells of data that came before the connection was established. Set-up repeats its
+/// messages until they arrive, so there is nothing to do but return the right error.
 pub(super) fn notify(key: IdKey) -> Result {
     let phase = service::with(|manager| Ok(manager.id(key)?.phase))?;
     Err(if phase == Phase::Connected { Errno::EISCONN } else { Errno::EINVAL })

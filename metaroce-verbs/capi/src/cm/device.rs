@@ -12,7 +12,7 @@ use crate::objects::handle::Object;
 
 pub(super) struct Device {
     pub(super) verbs: *mut ibv_context,
-    /// For the program that names none.
+    /// The protection domain for a program that names none.
     pub(super) default_pd: *mut ibv_pd,
     pub(super) running: verbs::Context,
     pub(super) mtu: Mtu,

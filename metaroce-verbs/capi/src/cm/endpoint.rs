@@ -48,7 +48,7 @@ pub(super) unsafe fn destroy(id: IdKey) -> Result {
     lifecycle::destroy(id)
 }
 
-/// It waits as [`event::next`] does.
+/// `rdma_get_request`, which waits as [`event::next`] does.
 pub(super) unsafe fn get_request(listener: IdKey) -> error::Result<*mut rdma_cm_id> {
     let (channel, template) = service::with(|manager| match manager.id(listener)? {
         id if id.synchronous && matches!(id.phase, Phase::Listening { .. }) => {
@@ -71,7 +71,8 @@ pub(super) unsafe fn get_request(listener: IdKey) -> error::Result<*mut rdma_cm_
             manager.lent.entry(request.addr()).and_modify(|lent| lent.owner = id);
             lifecycle::move_to(manager, id, ptr::null_mut())
         })?;
-        // SAFETY: what the template points to was to outlive the listener.
+        // SAFETY: the program must keep what the template points to alive for as long as the
+        // listener.
         template.map_or(Ok(()), |Template(pd, mut attr)| unsafe {
             queues::create_qp(id, pd, &mut attr)
         })

@@ -107,7 +107,8 @@ fn replied(
     }
 }
 
-/// The next event of a channel. With none, the refusal has the entry point wait and start again.
+/// The next event of a channel. If there is none, it returns [`Refusal::wait_on`], so that the
+/// entry point waits and tries again.
 pub(super) fn next(channel: ChannelKey) -> error::Result<*mut rdma_cm_event> {
     service::with(|manager| {
         let mailbox = &manager.channels.get(&channel).ok_or(Errno::EINVAL)?.mailbox;

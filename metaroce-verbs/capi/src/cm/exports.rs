@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use super::abi::*;
 use super::addrinfo::{self, Failure};
-use super::connection::{self, Wish, bytes};
+use super::connection::{self, ConnParam, bytes};
 use super::key::{ChannelKey, IdKey};
 use super::{address, endpoint, event, lifecycle, queues, service, sockaddr, transition};
 use crate::abi::*;
@@ -51,8 +51,8 @@ macro_rules! answered {
 }
 
 answered! {
-    fn rdma_connect(id, param: *const rdma_conn_param) { connection::connect(id, Wish::read(param)) }
-    fn rdma_accept(id, param: *const rdma_conn_param) { connection::accept(id, Wish::read(param)) }
+    fn rdma_connect(id, param: *const rdma_conn_param) { connection::connect(id, ConnParam::read(param)) }
+    fn rdma_accept(id, param: *const rdma_conn_param) { connection::accept(id, ConnParam::read(param)) }
     fn rdma_disconnect(id) { connection::disconnect(id) }
 }
 

@@ -10,7 +10,7 @@ use super::protocol::Offer;
 #[derive(Default)]
 struct Event {
     public: rdma_cm_event,
-    /// Zero beyond its length, as programs that were written for InfiniBand may read on.
+    /// Padded with zeros, since programs that were written for InfiniBand may read past its length.
     private_data: [u64; 32],
 }
 

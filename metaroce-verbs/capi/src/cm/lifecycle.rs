@@ -20,14 +20,15 @@ fn channel_or_new(manager: &mut Manager, channel: *mut rdma_event_channel) -> Re
     }
 }
 
-/// The requests to `id` that have not been fetched, which share its fate, and then `id`.
-fn family(manager: &Manager, id: IdKey) -> Vec<IdKey> {
+/// The ids of the requests to `id` that have not been fetched, and then `id` itself. They are moved
+/// or destroyed together.
+fn with_pending_requests(manager: &Manager, id: IdKey) -> Vec<IdKey> {
     let requests = manager.channel_of(id).into_iter().flat_map(|queue| queue.requests_to(id));
     requests.chain([id]).collect()
 }
 
 fn remove(manager: &mut Manager, key: IdKey) -> Result {
-    for key in family(manager, key) {
+    for key in with_pending_requests(manager, key) {
         manager.channel_of(key).map(|channel| channel.withdraw(key));
         let id = manager.ids.remove(&key).ok_or(Errno::EINVAL)?;
         if let Some(session) = id.session {
@@ -54,7 +55,7 @@ pub(super) fn move_to(
         return Ok(());
     }
     let new = channel_or_new(manager, channel)?;
-    for key in family(manager, key) {
+    for key in with_pending_requests(manager, key) {
         let news = manager.channel_of(key).map(|channel| channel.withdraw(key));
         let id = manager.id(key)?;
         (id.channel, id.public().id.channel) = (new, new.as_ptr());
@@ -101,7 +102,7 @@ pub(super) fn set_option(id: IdKey, level: c_int, name: c_int, value: &[u8]) -> 
         let id = manager.id(id)?;
         match (level, name, value) {
             (ID, RDMA_OPTION_ID_TOS, &[tos]) => id.options.tos = tos,
-            // A port is free as soon as its id is destroyed.
+            // Nothing to do: a UDP port has no TIME_WAIT.
             (ID, RDMA_OPTION_ID_REUSEADDR, [_, _, _, _]) => {}
             (ID, RDMA_OPTION_ID_AFONLY, [_, _, _, _]) => {
                 id.require(Phase::Idle)?.options.v6_only = value != [0; 4]

@@ -20,11 +20,13 @@ const CLOSE_DELAY: Duration = Duration::from_millis(50);
 #[derive(Debug)]
 struct Link {
     session: Session,
-    /// Every message goes over all of them, so no one plane matters.
+    /// The paths to the peer. Every message goes over all of them, so the loss of one plane does no
+    /// harm.
     paths: Vec<Path>,
-    /// The others that a request names. They are used only once the application has answered it.
+    /// The other paths that a request names. Anybody could have named them, so they are used only
+    /// once the application has answered the request.
     unproven: Vec<Path>,
-    /// Those that have refused a message since the peer was last heard.
+    /// The paths on which a message found no socket since the peer was last heard.
     refused: Vec<Path>,
     /// The listener's sockets, if the peer is behind NAT or a firewall. Those let in only what comes
     /// from the port that the peer wrote to, so we speak from there until it writes to our own.
@@ -46,7 +48,7 @@ pub(super) struct Links {
     context: Context,
     pub(super) sockets: Sockets,
     links: HashMap<Key, Link>,
-    /// For the answers that change nothing.
+    /// Limits the answers to repeated messages, and to those that have no session.
     allowance: Allowance,
     /// No session needs [`tick`](Self::tick) before this.
     pub(super) due: Option<Instant>,
@@ -119,7 +121,7 @@ impl Links {
         }
     }
 
-    /// Calls a session, and sends what that makes due. Nothing if the session is forgotten.
+    /// Calls a session, and sends what that makes due. `None` if the session is forgotten.
     fn act<R>(&mut self, key: Key, call: impl FnOnce(&mut Session, Instant) -> R) -> Option<R> {
         let (link, now) = (self.links.get_mut(&key)?, Instant::now());
         let outcome = call(&mut link.session, now);
@@ -148,12 +150,14 @@ impl Links {
         }
     }
 
-    /// Notes what has come to the sockets of a `listener`, or else to our own, before it is delivered.
+    /// Decides from `arrival` which sockets a session is to send from; see [`Link::through`]. It
+    /// came to the sockets of a `listener`, or else to our own.
     pub(super) fn note(&mut self, path: Path, arrival: &Arrival, listener: Option<&Sockets>) {
         let Arrival::Message(Message { from, body }) = arrival else { return };
         let Some(link) = self.links.get_mut(&from.other_end()) else { return };
         match (listener, body) {
-            // Our answer has not got through.
+            // The request has come again, so our answer did not get through. Answer from the
+            // listener's port.
             (Some(_), Body::Request(_)) if !link.session.is_established() => {
                 link.through = listener.cloned()
             }
@@ -249,7 +253,7 @@ impl Links {
         let was_requesting = self.links[&key].session.is_requesting();
         self.step(key, Session::expire);
         let Link { session, paths, .. } = &self.links[&key];
-        // The event has no room for a reason.
+        // An event cannot carry a reason, so the user is told on standard error.
         if was_requesting && !session.is_requesting() {
             let (ours, theirs) = (&self.context.config().planes[paths[0].plane], paths[0].peer);
             tell_user(format_args!(

@@ -20,7 +20,8 @@ use super::path::Path;
 use super::protocol::{Body, Key, Offer, Reason, Session};
 use super::sockets::{Arrival, Sockets};
 
-/// What `epoll` says for the links' sockets and the timer. For an id's sockets it says its key.
+/// The `epoll` token of the links' sockets and of the timer. That of an id's sockets is the id's
+/// key.
 const OWN: u64 = 0;
 /// Timers that fall this close together share one pass over the sessions.
 const TICK: Duration = Duration::from_millis(10);
@@ -37,11 +38,11 @@ pub(super) struct Manager {
     pub(super) retired: Option<ChannelKey>,
     /// The events that the application has yet to acknowledge, by address.
     pub(super) lent: HashMap<usize, Lent>,
-    /// Says which source needs [`attend`](Self::attend).
+    /// Says which source needs [`serve_source`](Self::attend).
     pub(super) epoll: Arc<Epoll>,
     timer: TimerFd,
     armed: Option<Instant>,
-    /// With a key, when to look next.
+    /// If the device has a key: when to look for expired traffic keys next.
     sweep_at: Option<Instant>,
 }
 
@@ -160,14 +161,14 @@ impl Manager {
         sockets.iter().try_for_each(|socket| self.epoll.add(socket, event))
     }
 
-    /// Closing is not enough, since a forked child may hold the sockets open.
+    /// Takes `sockets` out of `epoll`. Closing them would not, if a forked child holds them open.
     pub(super) fn unwatch(&self, sockets: &Sockets) {
         for socket in sockets.iter() {
             let _ = self.epoll.delete(socket);
         }
     }
 
-    pub(super) fn attend(&mut self, source: u64) {
+    pub(super) fn serve_source(&mut self, source: u64) {
         if source == OWN {
             for (path, arrival) in self.links.sockets.receive() {
                 self.links.note(path, &arrival, None);

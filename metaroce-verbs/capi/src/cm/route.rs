@@ -24,8 +24,9 @@ pub(super) fn covers(planes: &[Plane], bound: IpAddr, v6_only: bool, plane: &Pla
     }
 }
 
-/// Why `addr`, which no plane has, cannot be bound. Wildcards, 127.0.0.1 and ::1 always can,
-/// as with the kernel: programs bind them to probe, or for each family in turn.
+/// The error for binding `addr`, which no plane has, if there is one. Wildcards, 127.0.0.1 and ::1
+/// can always be bound, as with the kernel: programs bind them to probe, or for each family in
+/// turn.
 pub(super) fn refusal_to_bind(addr: IpAddr) -> Option<Errno> {
     let addr = addr.to_canonical();
     let errno =

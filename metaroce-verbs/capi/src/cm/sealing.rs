@@ -1,7 +1,7 @@
-//! What a key does to the messages of one UDP port.
+//! Seals and opens the messages of one UDP port, if the device has a key.
 //!
-//! Sessions repeat their messages, and each repeats a handshake too. So only old keys need a timer,
-//! which is the manager's.
+//! A handshake needs no timer of its own here: sessions repeat their messages, and each repeat
+//! retries it. Only the expiry of old keys does, and the manager has that.
 
 use std::net::SocketAddr;
 use std::time::Instant;
@@ -82,7 +82,8 @@ impl Sealing {
                 Message::decode(bytes)?,
             )),
             Opened::Unsealed(bytes) => {
-                // A request is longer than the answer, and its sender has no other way to learn.
+                // Tell the sender that we need a key, since it has no other way to learn that. The
+                // answer is shorter than a request, so it amplifies nothing.
                 if matches!(Message::decode(bytes)?.body, Body::Request(_)) {
                     self.outbox.extend(guard.mismatches_mut().demand_key(now, plane, path.peer));
                 }

@@ -82,7 +82,7 @@ fn serve(epoll: &Epoll) {
         };
         for event in &ready[..count] {
             let _ = with(|manager| {
-                manager.attend(event.data());
+                manager.serve_source(event.data());
                 Ok(())
             });
         }

@@ -10,7 +10,7 @@ pub(super) fn internet(addr: &SockaddrStorage) -> Option<SocketAddr> {
     v4.or_else(|| addr.as_sockaddr_in6().map(|&addr| addr.into()))
 }
 
-/// Nothing if `addr` is null or has no family.
+/// `None` if `addr` is null or has no family.
 ///
 /// # Safety
 /// `addr` is null, or a whole address of the family that it names.

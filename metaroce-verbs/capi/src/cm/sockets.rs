@@ -29,7 +29,8 @@ pub(super) enum Arrival {
     Message(Message),
     /// A message that we sent as this key found no socket.
     Refusal(Key),
-    /// Something sealed found no socket. Nothing proves that, or says whose message it was.
+    /// A sealed message found no socket. The ICMP error is not authenticated, and does not show
+    /// which session sent the message.
     UnprovenRefusal,
 }
 
@@ -124,7 +125,8 @@ fn path(plane: usize, peer: SocketAddr) -> Path {
 fn open(plane: &Plane, port: u16) -> io::Result<UdpSocket> {
     let socket = UdpSocket::bind(plane.scoped(SocketAddr::new(plane.addr, port)))?;
     socket.set_nonblocking(true)?;
-    // Without these, timeouts and repetition do the same work more slowly.
+    // Failure is harmless: without these options, timeouts and repetition do the same work more
+    // slowly.
     let _ = setsockopt(&socket, sockopt::RcvBuf, &RECEIVE_BUFFER);
     let _ = if plane.addr.is_ipv4() {
         setsockopt(&socket, sockopt::Ipv4RecvErr, &true)
@@ -134,7 +136,8 @@ fn open(plane: &Plane, port: u16) -> io::Result<UdpSocket> {
     Ok(socket)
 }
 
-/// Takes one ICMP error. If it says "port unreachable", this is whom we wrote to, and as whom.
+/// Takes one ICMP error. If it says "port unreachable", returns the address that we wrote to, and
+/// the session that wrote if the quoted message shows it.
 fn refusal(socket: &UdpSocket) -> nix::Result<Option<(SocketAddr, Option<Key>)>> {
     let mut quoted = [0; MAX_MESSAGE];
     let mut parts = [IoSliceMut::new(&mut quoted)];

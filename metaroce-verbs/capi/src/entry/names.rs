@@ -78,7 +78,8 @@ export! {
 }
 
 callback! {
-    /// Private to rdma-core, so its version changes with each release, and it is given none.
+    /// Private to rdma-core, where its symbol version changes with each release. So it has none
+    /// here.
     #[unsafe(no_mangle)]
     fn ibv_wr_opcode_str(value: u32) -> *const c_char { Ok(name(OPCODES, value)) }
 }

@@ -108,7 +108,7 @@ pub(super) unsafe fn inline(
     Ok(bytes.into())
 }
 
-/// The request that binds `mw` under the new key, which this shows in the program's structure.
+/// The request that binds `mw` under a new key. It also stores that key in the program's `ibv_mw`.
 ///
 /// # Safety
 ///

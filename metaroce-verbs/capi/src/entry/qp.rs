@@ -11,7 +11,8 @@ use crate::objects::qp::{Plan, Qp};
 use crate::objects::srq::Srq;
 use crate::pointer::{input, output};
 
-/// Makes what `init` asks for and `complete` adds to, and stores its true capacities in `init`.
+/// Makes the queue pair that `init` describes, after `complete` has filled in the rest of its plan.
+/// Stores the capacities that it got in `init`.
 ///
 /// # Safety
 ///

@@ -142,7 +142,8 @@ export! {
 }
 
 callback! {
-    /// Private to rdma-core, so its version changes with each release, and it is given none.
+    /// Private to rdma-core, where its symbol version changes with each release. So it has none
+    /// here.
     #[unsafe(no_mangle)]
     fn ibv_query_gid_type(
         context: *mut ibv_context,

@@ -8,7 +8,8 @@ use metaroce_verbs::{Access, Mtu, QpNum, Tag};
 use crate::abi::*;
 use crate::error::{Result, require};
 
-/// By their codes in verbs, from one. The last is the extension of 10.5.
+/// The MTUs in the order of their verbs codes, which start at one. The last is the extension of
+/// 10.5.
 pub(crate) const MTUS: [Mtu; 6] =
     [Mtu::Mtu256, Mtu::Mtu512, Mtu::Mtu1024, Mtu::Mtu2048, Mtu::Mtu4096, Mtu::Mtu8192];
 

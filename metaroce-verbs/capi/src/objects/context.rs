@@ -26,7 +26,8 @@ pub(crate) struct Context {
     pub device: &'static Device,
     pub events: Arc<Events>,
     pub quotas: Quotas,
-    /// What the tags of each queue pair share, for adding more. Its type is known only to them.
+    /// What the tags of each queue pair share, for adding more. It is `Any` because naming its type
+    /// would make this module and `qp` import each other.
     pub pairs: Mutex<FxHashMap<QpNum, Weak<dyn Any + Send + Sync>>>,
     running: Mutex<Option<Running>>,
     /// The [`process::generation`] in which it started running, or zero.
@@ -44,7 +45,7 @@ pub(crate) struct Quotas {
 struct Running {
     device: verbs::Context,
     _relay: Relay,
-    /// From when a queue pair first has a peer.
+    /// Set once any queue pair has had a peer.
     exit_delay: Option<ExitDelay>,
 }
 

@@ -94,7 +94,8 @@ impl Events {
     /// The oldest event, which the program must then acknowledge.
     pub(crate) fn take(&self) -> Result<ibv_async_event> {
         let (event_type, subject) = self.mailbox.take(|(event_type, subject)| {
-            // In this order, so that `withdraw` finds the event in one count or the other.
+            // In this order, so that `withdraw` always sees the event as unread or as
+            // unacknowledged.
             if let Some(subject) = subject {
                 subject.unacknowledged.add();
                 subject.unread.fetch_and(!(1 << event_type), Ordering::SeqCst);
@@ -150,7 +151,7 @@ impl Events {
     pub(super) fn translate(&self, event: Event, device: &verbs::Context) {
         match event {
             Event::QpFatal { qp_num, status } => {
-                // Verbs has no status for it.
+                // Verbs has no status for a fallen MTU, so the user is told directly.
                 if status == WcStatus::LocMtuErr {
                     crate::log::tell_user(format_args!("queue pair {qp_num}: {status}"));
                 }

@@ -33,8 +33,8 @@ impl<T> Visible<T> {
     }
 }
 
-/// A verbs object. It lives in an `Arc`, of which the program has one count and each object that
-/// depends on it has another.
+/// A verbs object. It lives in an `Arc`, to which the program has one reference and each object
+/// that depends on it has another.
 ///
 /// # Safety
 ///
@@ -56,14 +56,14 @@ pub(crate) unsafe trait Object: Sized + 'static {
         std::ptr::from_ref(self).cast_mut().wrapping_byte_add(Self::OFFSET).cast()
     }
 
-    /// Gives one count to the program.
+    /// Gives one reference to the program.
     fn publish(self: Arc<Self>) -> *mut Self::C {
         let pointer = Arc::into_raw(self).cast_mut().wrapping_byte_add(Self::OFFSET);
         PUBLISHED.with(|all| all.insert((pointer.addr(), TypeId::of::<Self>())));
         pointer.cast()
     }
 
-    /// The program's count, on loan, even in a forked child.
+    /// Borrows the program's reference to the object, even in a forked child.
     ///
     /// # Safety
     ///
@@ -76,7 +76,7 @@ pub(crate) unsafe trait Object: Sized + 'static {
         Ok(ManuallyDrop::new(unsafe { Arc::from_raw(pointer.byte_sub(Self::OFFSET).cast()) }))
     }
 
-    /// The program's count, on loan, if this process can use the object.
+    /// Borrows the program's reference to the object, if this process can use it.
     ///
     /// # Safety
     ///
@@ -91,7 +91,7 @@ pub(crate) unsafe trait Object: Sized + 'static {
         Ok(object)
     }
 
-    /// A count for an object that will depend on this one.
+    /// A new reference, for an object that will depend on this one.
     ///
     /// # Safety
     ///

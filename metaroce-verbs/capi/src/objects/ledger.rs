@@ -117,7 +117,8 @@ impl Ledger {
         self.cqs[0].poll_cq(0, &mut Vec::new());
     }
 
-    /// Frees every slot, and so the room of their completions, which the program counts on.
+    /// Frees every slot and drops the tag's completions. The program counts on having that room in
+    /// its completion queues again.
     pub(super) fn clear(&self) {
         self.cqs.iter().for_each(|cq| cq.purge(self.name.0, self.name.1));
         self.sends.lock().clear();

@@ -86,7 +86,8 @@ impl Memory for ProgramMemory {
         Some(self.start.addr())
     }
 
-    /// An aligned address is an unaligned word only in a window or at an `iova` that is askew.
+    /// The engine checks only the peer's address. The word can still be unaligned here, through a
+    /// window or an `iova` that is aligned differently from the memory.
     fn try_update(&mut self, offset: usize, change: &dyn Fn(u64) -> u64) -> io::Result<u64> {
         let word = self.at(offset, WORD).cast::<AtomicU64>();
         if !word.is_aligned() {

@@ -45,12 +45,13 @@ impl Mw {
         Ok(Arc::new(Self { c, inner, kind, pd }))
     }
 
-    /// Its key with the lowest byte of `wanted`.
+    /// Its key, with the lowest byte taken from `wanted`.
     pub(crate) fn key_like(&self, wanted: u32) -> u32 {
         self.inner.rkey().0 & !OWN_BYTE | wanted & OWN_BYTE
     }
 
-    /// Makes `request` bind it to what `info` says of `mr`, by the call that is meant for `kind`.
+    /// Makes `request` bind the window to the part of `mr` that `info` names. `kind` is the type of
+    /// window that the program's call is meant for.
     pub(crate) fn bind(
         &self,
         request: &mut Request,

@@ -38,7 +38,8 @@ unsafe fn redirect<R>(path: *const c_char, call: impl FnOnce(*const c_char) -> R
     }
 }
 
-/// Apart, so that other paths need no room on what may be a signal handler's small stack.
+/// A function of its own, so that other paths do not pay for its large buffer on what may be a
+/// signal handler's small stack.
 #[cold]
 #[inline(never)]
 fn within_root<R>(path: &CStr, call: impl FnOnce(*const c_char) -> R + Copy) -> R {

@@ -8,7 +8,8 @@ use std::ffi::{c_char, c_int};
 
 use crate::process;
 
-/// Forked workers end with this, and their peers need their last acks as much as any.
+/// Forked workers end with `_exit`, which runs no exit handlers. Their peers need their last acks
+/// too.
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
     process::before_exit();

@@ -131,7 +131,7 @@ impl Entry {
             return Ok(());
         }
         path.parent().map_or(Ok(()), make_folder)?;
-        // Another process may be reading, so it appears whole.
+        // Another process may be reading, so it is written under another name and then renamed.
         let draft = path.with_file_name(format!(".{:x}", getrandom::u64().unwrap_or_default()));
         match self {
             Self::Link(target) => symlink(target, &draft)?,

@@ -1,4 +1,4 @@
-//! A limit on the messages that others can draw from us, so that we cannot be aimed at a third party.
+//! A rate limit on answers, so that a forged source address cannot make us flood a third party.
 
 use std::time::{Duration, Instant};
 

@@ -10,9 +10,9 @@ use super::message::{Body, Offer, Reason};
 const FIRST_INTERVAL: Duration = Duration::from_millis(20);
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A peer that is silent for this long is dead.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-/// A host that has answered nothing for this long is unreachable. The request is repeated at least
-/// this often meanwhile, so that loss does not pass for that.
+pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(10);
+/// A host that has answered nothing for this long is unreachable. Meanwhile the request is repeated
+/// at least every `REQUEST_INTERVAL`, so that loss is not mistaken for that.
 const REQUEST_LIMIT: Duration = Duration::from_millis(2700);
 const REQUEST_INTERVAL: Duration = Duration::from_millis(80);
 /// How long a request waits for its listener to appear. Programs such as perftest connect while
@@ -55,7 +55,8 @@ pub(crate) struct Session {
     interval: Duration,
     /// Whether silence alone never ends the connection.
     waits_for_ever: bool,
-    /// Whether the peer seems to have died since it was last heard, so that silence is not alone.
+    /// Whether an ICMP error has suggested that the peer is dead since it was last heard. Silence
+    /// then ends the connection in spite of `waits_for_ever`.
     seems_dead: bool,
 }
 
@@ -72,9 +73,11 @@ impl Session {
     fn new(now: Instant, state: State) -> Self {
         let (life, interval) = match state {
             State::Ended => (TIME_WAIT, HEARTBEAT),
-            State::AwaitingReply | State::Deciding | State::Established => (PATIENCE, HEARTBEAT),
+            State::AwaitingReply | State::Deciding | State::Established => {
+                (SILENCE_LIMIT, HEARTBEAT)
+            }
             State::Requesting(_) => (REQUEST_LIMIT, FIRST_INTERVAL),
-            _ => (PATIENCE, FIRST_INTERVAL),
+            _ => (SILENCE_LIMIT, FIRST_INTERVAL),
         };
         Self {
             state,
@@ -132,7 +135,7 @@ impl Session {
         }
     }
 
-    /// Whether `body` shows that our message was lost, and so only draws it again.
+    /// Whether `body` only shows that our message was lost, so that all we do is send it again.
     pub(crate) fn repeats_for(&self, body: &Body) -> bool {
         match (&self.state, body) {
             (State::Ended, body) => *body != Body::Gone,
@@ -162,10 +165,10 @@ impl Session {
             (_, Body::Reject(..) | Body::Close | Body::Gone) => {
                 return self.end(now, Notice::Rejected(Reason::TIMEOUT, Vec::new()));
             }
-            // A farewell is repeated for a limited time, whatever the peer says.
+            // A reject or a close is repeated for a limited time, whatever the peer says.
             (State::Rejecting(..) | Closing, _) => return Vec::new(),
             _ => {
-                (self.expiry, self.seems_dead) = (now + PATIENCE, false);
+                (self.expiry, self.seems_dead) = (now + SILENCE_LIMIT, false);
                 return Vec::new();
             }
         };
@@ -192,7 +195,7 @@ impl Session {
     /// Gives up on a peer that has been silent for too long.
     pub(crate) fn expire(&mut self, now: Instant) -> Vec<Notice> {
         if self.waits_for_ever && self.is_established() && !self.seems_dead {
-            self.expiry = now + PATIENCE;
+            self.expiry = now + SILENCE_LIMIT;
         }
         if now < self.expiry { Vec::new() } else { self.end(now, Notice::Unreachable) }
     }

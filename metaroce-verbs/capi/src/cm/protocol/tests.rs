@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use metaroce_verbs::{Endpoint, Mtu, Psn, QpNum};
 
-use super::session::PATIENCE;
+use super::session::SILENCE_LIMIT;
 use super::*;
 
 const STEP: Duration = Duration::from_millis(10);
@@ -45,9 +45,9 @@ impl Wire {
     fn established(seed: u64, loss: f64) -> Self {
         let mut wire = Self::new(seed, loss);
         wire.ends[PASSIVE].accept(wire.now, Some(offer()));
-        assert_eq!(wire.run(PATIENCE), [vec![Notice::Replied(offer())], vec![]]);
+        assert_eq!(wire.run(SILENCE_LIMIT), [vec![Notice::Replied(offer())], vec![]]);
         wire.ends[ACTIVE].accept(wire.now, None);
-        assert_eq!(wire.run(PATIENCE), [vec![], vec![Notice::Established]]);
+        assert_eq!(wire.run(SILENCE_LIMIT), [vec![], vec![Notice::Established]]);
         wire
     }
 
@@ -70,11 +70,11 @@ impl Wire {
 fn a_connection_lives_and_closes_under_loss_with_each_event_once() {
     for seed in 0..50 {
         let mut wire = Wire::established(seed, 0.2);
-        assert_eq!(wire.run(3 * PATIENCE), [vec![], vec![]]);
+        assert_eq!(wire.run(3 * SILENCE_LIMIT), [vec![], vec![]]);
         for closer in [&[ACTIVE][..], &[PASSIVE], &[ACTIVE, PASSIVE]][seed as usize % 3] {
             wire.ends[*closer].close(wire.now, &[]);
         }
-        assert_eq!(wire.run(2 * PATIENCE), [[Notice::Disconnected], [Notice::Disconnected]]);
+        assert_eq!(wire.run(2 * SILENCE_LIMIT), [[Notice::Disconnected], [Notice::Disconnected]]);
         assert!(wire.ends.iter().all(|end| end.is_forgotten(wire.now)));
     }
 }
@@ -83,10 +83,10 @@ fn a_connection_lives_and_closes_under_loss_with_each_event_once() {
 fn a_slow_rejection_arrives_with_its_data() {
     for seed in 0..50 {
         let mut wire = Wire::new(seed, 0.2);
-        assert_eq!(wire.run(3 * PATIENCE), [vec![], vec![]]);
+        assert_eq!(wire.run(3 * SILENCE_LIMIT), [vec![], vec![]]);
         wire.ends[PASSIVE].close(wire.now, b"no");
         let rejected = Notice::Rejected(Reason::CONSUMER, b"no".to_vec());
-        assert_eq!(wire.run(PATIENCE), [vec![rejected], vec![]]);
+        assert_eq!(wire.run(SILENCE_LIMIT), [vec![rejected], vec![]]);
     }
 }
 
@@ -94,8 +94,11 @@ fn a_slow_rejection_arrives_with_its_data() {
 fn silence_ends_a_connection_and_an_attempt_in_bounded_time() {
     let mut wire = Wire::established(0, 0.0);
     wire.loss = 1.0;
-    assert_eq!(wire.run(PATIENCE), [[Notice::Disconnected], [Notice::Disconnected]]);
-    assert_eq!(Wire::new(0, 1.0).run(PATIENCE), [[Notice::Unreachable], [Notice::Unreachable]]);
+    assert_eq!(wire.run(SILENCE_LIMIT), [[Notice::Disconnected], [Notice::Disconnected]]);
+    assert_eq!(
+        Wire::new(0, 1.0).run(SILENCE_LIMIT),
+        [[Notice::Unreachable], [Notice::Unreachable]]
+    );
 }
 
 #[test]
@@ -104,7 +107,7 @@ fn a_request_waits_briefly_for_its_listener() {
     let mut session = Session::active(now, offer());
     assert_eq!(session.refused(now), []);
     assert_eq!(
-        session.refused(now + PATIENCE / 2),
+        session.refused(now + SILENCE_LIMIT / 2),
         [Notice::Rejected(Reason::NO_LISTENER, vec![])]
     );
 }
@@ -146,7 +149,7 @@ fn an_unproven_refusal_ends_a_connection_only_if_silence_follows() {
         if peer_speaks {
             end.receive(now, Body::Ready);
         }
-        now += 2 * PATIENCE;
+        now += 2 * SILENCE_LIMIT;
         assert_eq!(end.expire(now) == [Notice::Disconnected], !peer_speaks);
     }
 }

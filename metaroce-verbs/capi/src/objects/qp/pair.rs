@@ -159,7 +159,8 @@ impl Pair {
         Ok(())
     }
 
-    /// The attributes hold for as long as the survey does.
+    /// The attributes for RTR. The caller must keep the survey until the queue pair has entered
+    /// RTR.
     fn rtr_attr(&self, attr: &ibv_qp_attr, paths: &Paths) -> Result<(RtrAttr, Option<Survey>)> {
         let (device, asked) = (self.pd.inner.context(), MTUS[attr.path_mtu as usize - 1]);
         let (peer, _) = split_number(attr.dest_qp_num);
@@ -188,8 +189,9 @@ impl Pair {
 
     /// The MTU to use if the program asks for `asked`, and the route carries `carried`.
     ///
-    /// The port cannot know each route when it reports its MTU, so what it has reported is lowered
-    /// to fit. The peer does the same, and comes to the same result if its route back is alike.
+    /// The port cannot know each route when it reports its MTU. So a program that asks for no more
+    /// than the port reported gets an MTU that is lowered to fit the route. The peer does the same,
+    /// and comes to the same result if its route back is alike.
     fn mtu(&self, asked: Mtu, carried: Mtu) -> Result<Mtu> {
         require!(
             asked <= carried || asked <= self.pd.context.device.active_mtu(),

@@ -22,14 +22,15 @@ pub(super) struct Paths {
     destinations: Vec<IpAddr>,
 }
 
-/// How long the paths get to answer: if the peer has, and if it has been silent for a second.
+/// How long a survey may take if the peer has answered the query for its planes, and if it has not.
 const LIMITS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(300));
 
 /// The ways to a peer.
 pub(super) enum Ways {
-    /// It has told its planes, as only this library does, or else has not answered at all.
+    /// The peer has listed its planes, as only this library does, or else has not answered at all.
     ToProve { survey: Survey, is_ours: bool },
-    /// It is of another make. It would not lower its MTU with ours, and may answer no long echo.
+    /// The peer is another implementation, so the paths are not surveyed. It would not lower its
+    /// MTU with ours, and may answer no long echo.
     AsNamed(Vec<PortPair>),
 }
 
@@ -59,8 +60,9 @@ impl Paths {
         Ok(())
     }
 
-    /// Starts to prove the ways from our queue pair to the peer's, at `max_mtu` at most. A single
-    /// pair of like planes stands for all of them.
+    /// Starts to survey the paths from our queue pair to the peer's, at `max_mtu` at most. If the
+    /// program named just one pair, of planes with the same number, all of the peer's planes are
+    /// used.
     pub(super) fn resolve(
         &self,
         device: &verbs::Context,

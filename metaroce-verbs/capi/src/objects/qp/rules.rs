@@ -38,7 +38,7 @@ fn connected_masks(from: u32, to: u32) -> Option<(u32, u32)> {
     })
 }
 
-/// The same for a datagram queue pair.
+/// Like [`connected_masks`], for a datagram queue pair.
 fn datagram_masks(from: u32, to: u32) -> Option<(u32, u32)> {
     let port = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
     Some(match (from, to) {

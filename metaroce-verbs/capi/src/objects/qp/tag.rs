@@ -23,7 +23,7 @@ use crate::objects::limits::MAX_INLINE;
 use crate::objects::pd::Pd;
 use crate::objects::srq::Srq;
 
-/// What inline data costs nothing up to, and so every queue pair may send.
+/// Inline data up to this size needs no allocation, so every queue pair may send that much.
 const MIN_INLINE: u32 = 64;
 /// The `IBV_QP_EX_WITH_*` bits from writes to sends with invalidate.
 const SEND_OPS: u64 = (1 << (IBV_WR_SEND_WITH_INV + 1)) - 1;
@@ -240,8 +240,9 @@ impl Qp {
         Ok(())
     }
 
-    /// Posts `requests` together. A refusal comes with the number that were posted: those before
-    /// it, or if `all_or_none` then none, unless it is the engine that refuses.
+    /// Posts `requests` together. A refusal comes with the number that were posted, which are those
+    /// before the refused one. With `all_or_none`, a refusal by this library posts none, though one
+    /// by the engine may still come part-way.
     pub(crate) fn post_sends(
         &self,
         mut requests: impl Iterator<Item = Result<Request>>,
