@@ -12,7 +12,7 @@ pub(super) struct Setting {
     pub(super) section: &'static str,
     pub(super) key: &'static str,
     pub(super) range: Range,
-    /// The section of the specification, or nothing if the setting is our own.
+    /// The section of the specification, or empty if the setting is our own.
     pub(super) spec: &'static str,
     pub(super) meaning: &'static str,
     pub(super) get: fn(&Profile) -> Value,

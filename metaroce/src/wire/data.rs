@@ -200,7 +200,7 @@ struct RawAtomic {
 }
 
 impl Data {
-    /// Reads the headers of `opcode`, or nothing if no data packet has that opcode.
+    /// Reads the headers of `opcode`, or returns `None` if no data packet has that opcode.
     #[inline(always)] // Or the fields are stored one by one and loaded together, which stalls.
     pub(super) fn read(opcode: u8, from: &mut Reader<'_>) -> Result<Option<Self>, DecodeError> {
         if !matches!(

@@ -38,7 +38,7 @@ pub(super) struct Manager {
     pub(super) retired: Option<ChannelKey>,
     /// The events that the application has yet to acknowledge, by address.
     pub(super) lent: HashMap<usize, Lent>,
-    /// Says which source needs [`serve_source`](Self::attend).
+    /// Says which source needs [`serve_source`](Self::serve_source).
     pub(super) epoll: Arc<Epoll>,
     timer: TimerFd,
     armed: Option<Instant>,

@@ -143,14 +143,14 @@ impl Builder {
             self.send(ranks[place - core], range.clone());
             return self.store(ranks[place - core], range);
         }
-        let guest = ranks.get(place + core).copied();
-        guest.into_iter().for_each(|guest| self.fold(guest, range.clone()));
+        let extra = ranks.get(place + core).copied();
+        extra.into_iter().for_each(|extra| self.fold(extra, range.clone()));
         for partner in (0..ranks.len().ilog2()).map(|bit| ranks[place ^ (1 << bit)]) {
             self.send(partner, range.clone());
             self.fold(partner, range.clone());
         }
         self.finish(range.clone());
-        guest.into_iter().for_each(|guest| self.send(guest, range.clone()));
+        extra.into_iter().for_each(|extra| self.send(extra, range.clone()));
     }
 
     /// Reduces towards the root of a tree.

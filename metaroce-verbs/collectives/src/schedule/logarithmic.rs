@@ -28,10 +28,10 @@ impl Seat {
         if let Some(host) = self.rank.checked_sub(core) {
             return vec![send(host), store(host)];
         }
-        let guest = Some(self.rank + core).filter(|&guest| guest < self.ranks);
+        let extra = Some(self.rank + core).filter(|&extra| extra < self.ranks);
         let partners = (0..self.ranks.ilog2()).map(|bit| self.rank ^ (1 << bit));
         let swaps = partners.flat_map(|partner| [send(partner), reduce(partner)]);
-        guest.map(reduce).into_iter().chain(swaps).chain(guest.map(send)).collect()
+        extra.map(reduce).into_iter().chain(swaps).chain(extra.map(send)).collect()
     }
 
     /// Broadcast down a binomial tree.
