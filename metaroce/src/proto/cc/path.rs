@@ -27,9 +27,6 @@ const PACE: f64 = 0.8;
 /// The sending time that one turn holds, and that may be made up for after a late timer.
 const BURST: Duration = Duration::from_micros(500);
 const CATCH_UP: Duration = Duration::from_millis(1);
-/// Behind a standing queue, a turn may hold this share of its delay. Single packets would cost both
-/// hosts several times the CPU, and a queue that deep does not notice the difference.
-const QUEUE_IN_TURNS: u32 = 6;
 /// For this long after a cut, a turn is a small share of the window, since that may be all queue.
 const CUT_REMEMBERED: Duration = Duration::from_secs(1);
 const TURNS_AFTER_CUT: f64 = 8.0;
@@ -147,8 +144,7 @@ impl PathWindow {
         } else {
             f64::MAX
         };
-        let burst = BURST.max(self.judge.queue() / QUEUE_IN_TURNS);
-        most.min(sent_in(burst)).min(room + self.window / 4.0).max(1.0) as u16
+        most.min(sent_in(BURST)).min(room + self.window / 4.0).max(1.0) as u16
     }
 
     /// A packet that was sent at `sent_at` is sent again because its ack is overdue. That is more
