@@ -1,9 +1,10 @@
 //! Which queue pair the device serves next, and when.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use super::Time;
 use super::time::earliest;
+use super::timers::Timers;
 use crate::wire::QpNum;
 
 /// What one queue pair asks of another that has the same peer.
@@ -13,6 +14,8 @@ pub(crate) enum Call {
     Send,
     /// It is the called queue pair's turn to send a keepalive echo.
     Ask,
+    /// The peer device seems silent. The called queue pair had its last answer, and is to send an echo.
+    Witness,
     /// The whole peer device has stopped answering, so an idle queue pair should fail too.
     GiveUp,
 }
@@ -49,7 +52,7 @@ impl Ticket {
 pub(crate) struct Agenda {
     /// One entry for each queue pair. It may be early but is never late, so the many packets that
     /// only put a deadline off do not touch it.
-    timers: BTreeSet<(Time, QpNum)>,
+    timers: Timers,
     acking: VecDeque<QpNum>,
     /// The deadlines of held acks. They are microseconds away and the ack mostly leaves sooner, so
     /// a plain queue is cheaper than `timers`.
@@ -66,7 +69,8 @@ impl Agenda {
     #[inline(always)]
     pub(crate) fn update(&mut self, qp: QpNum, Ticket(has): &mut Ticket, needs: Needs) {
         if let Some(at) = needs.timer.filter(|&at| has.timer.is_none_or(|armed| at < armed)) {
-            self.rearm(qp, has.timer.replace(at), at);
+            has.timer = Some(at);
+            self.timers.set(qp, at);
         }
         if needs.acks && !std::mem::replace(&mut has.acks, true) {
             self.acking.push_back(qp);
@@ -82,19 +86,9 @@ impl Agenda {
         }
     }
 
-    #[cold]
-    fn rearm(&mut self, qp: QpNum, armed: Option<Time>, at: Time) {
-        if let Some(armed) = armed {
-            self.timers.remove(&(armed, qp));
-        }
-        self.timers.insert((at, qp));
-    }
-
     /// Drops the timer of a queue pair that is gone. Its other entries soon come up, to no effect.
-    pub(crate) fn forget(&mut self, qp: QpNum, Ticket(has): &Ticket) {
-        if let Some(armed) = has.timer {
-            self.timers.remove(&(armed, qp));
-        }
+    pub(crate) fn forget(&mut self, qp: QpNum) {
+        self.timers.remove(qp);
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Time> {
@@ -106,8 +100,9 @@ impl Agenda {
     }
 
     pub(crate) fn next_timer(&mut self, now: Time) -> Option<QpNum> {
-        self.timers.first().filter(|(at, _)| *at <= now)?;
-        self.timers.pop_first().map(|(_, qp)| qp)
+        let (_, qp) = self.timers.first().filter(|(at, _)| *at <= now)?;
+        self.timers.remove(qp);
+        Some(qp)
     }
 
     pub(crate) fn next_held_ack(&mut self, now: Time) -> Option<QpNum> {

@@ -28,6 +28,7 @@ mod rate_limit;
 mod stats;
 mod survey;
 mod time;
+mod timers;
 mod ud;
 mod work;
 

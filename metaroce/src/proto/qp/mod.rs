@@ -210,7 +210,7 @@ impl Qp {
     /// Ends the lingering, and returns what the queue pair counted.
     pub(crate) fn retire(mut self: Box<Self>, host: &mut Host) -> Counters {
         self.disconnect(host);
-        host.agenda.forget(self.ends.ours, &self.ticket);
+        host.agenda.forget(self.ends.ours);
         self.counters
     }
 
