@@ -1,9 +1,10 @@
 //! Proving the paths to a peer at set-up.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use metaroce::proto::{Findings, Names, PairState, SendWr, SurveyId, SurveyPlan, Wiring};
-use metaroce::wire::{MAX_DATA_OVERHEAD, Mtu};
+use metaroce::wire::{Body, Control, ControlKind, MAX_DATA_OVERHEAD, Mtu};
 use metaroce_tests::{Action, End, Nat, Net, Sent, Setup, ms, pattern, us};
 
 use crate::load::{assert_spread, fabric, flood, plane_shares};
@@ -69,7 +70,10 @@ fn pass_if(passes: bool) -> Action {
 
 /// The checker knows nothing of translated addresses.
 fn behind(outside: [u8; 4]) -> Net {
-    let mut net = fabric(2, 1, |_| {});
+    with_plane_0_behind(outside, fabric(2, 1, |_| {}))
+}
+
+fn with_plane_0_behind(outside: [u8; 4], mut net: Net) -> Net {
     (net.nat, net.checker) = (Some(Nat::new(Net::addr(0, 0).ip(), outside.into(), ms(3000))), None);
     net
 }
@@ -263,4 +267,74 @@ fn further_connections_to_a_device_share_its_proof_while_that_is_fresh() {
     assert_eq!([1, 500].map(|count| probes_for(&mut net, count)), [6, 0]);
     net.run_for(ms(1500));
     assert_eq!(probes_for(&mut net, 500), 6);
+}
+
+#[test]
+fn a_plane_that_is_proven_for_a_later_smaller_mtu_stays_out_of_earlier_connections() {
+    let mut net = fabric(2, 2, |_| {});
+    net.planes[1].loss = 1.0;
+    let (wide, _) = connect(&mut net);
+    net.planes[1].loss = 0.0;
+    net.filter(|sent| pass_if(sent.route.port == 0 || len(sent) <= 1472));
+    net.run_for(ms(5000));
+    let (narrow, found) = connect(&mut net);
+    assert_eq!(found[0].mtu, Some(Mtu::Mtu1024));
+    [wide, narrow].into_iter().for_each(|ends| write_both_ways(&mut net, ends));
+    assert_eq!([wide, narrow].map(|ends| net.stats(ends.0).pairs[1].bytes_sent > 0), [false, true]);
+}
+
+#[test]
+fn a_peer_of_our_own_make_is_known_behind_a_narrow_hop_despite_loss() {
+    let first = Setup::default().seed;
+    for seed in first..first + 50 {
+        let mut net = Net::quiet(Setup { seed, planes: 1, ..Setup::default() });
+        net.each_plane(|plane| plane.loss = 0.3);
+        net.filter(|sent| pass_if(len(sent) <= 1472));
+        assert!(survey(&mut net).sends_last.is_some(), "METAROCE_SEED={seed}");
+    }
+}
+
+fn is_knock(sent: &Sent) -> bool {
+    matches!(sent.header.body, Body::Control(Control { kind: ControlKind::Other(0x4d52), .. }))
+}
+
+/// Hands host 1 the last knock that was held of host 0, as if it came from `source`.
+fn knock_again(net: &mut Net, source: SocketAddr) {
+    let mut knock = net.held.iter().rfind(|held| held.sent.host == 0).unwrap().clone();
+    knock.sent.from = source;
+    net.release(&knock);
+}
+
+#[test]
+fn a_stale_knock_does_not_move_a_path_that_works() {
+    let mut net = with_plane_0_behind([10, 0, 0, 200], fabric(2, 2, |_| {}));
+    net.filter(
+        |sent| if is_knock(sent) && sent.route.port == 0 { Action::Copy } else { Action::Pass },
+    );
+    let (ends, _) = connect(&mut net);
+    knock_again(&mut net, ([10, 0, 0, 200], 999).into());
+    assert_eq!(net.stats(ends.1).pairs[0].state, PairState::Up);
+    write_both_ways(&mut net, (ends.1, ends.0));
+    assert_eq!([ends.0, ends.1].map(|end| net.stats(end).counters.retransmits), [0, 0]);
+}
+
+#[test]
+fn a_stranger_with_the_same_queue_pair_numbers_does_not_draw_a_direct_connection() {
+    let mut net = fabric(3, 1, |_| {});
+    let ends = [0, 1].map(|host| net.create_qp(host, |_| {}));
+    let named = |net: &mut Net, host: usize| {
+        let mut plan = plan(net, host);
+        plan.names = Names::QueuePairs(ends[host].qp, ends[1 - host].qp);
+        plan
+    };
+    for host in [0, 1] {
+        let plan = named(&mut net, host);
+        let id = start(&mut net, host, plan);
+        findings(&mut net, host, id);
+        net.bring_up(ends[host], ends[1 - host], |rtr, _| rtr.survey = Some(id));
+    }
+    let as_host_0 = named(&mut net, 0);
+    start(&mut net, 2, as_host_0);
+    net.run_for(ms(2000));
+    write_both_ways(&mut net, ends.into());
 }

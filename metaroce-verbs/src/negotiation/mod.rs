@@ -248,10 +248,14 @@ impl Survey {
     /// to the same MTU, since a probe and its answer are of one size. Without any answer the
     /// connection goes by the addresses alone, and follows the survey if one comes later.
     ///
+    /// A peer of another make, or of the first release, keeps the MTU that it was given, so we do
+    /// too: with a lesser one, it would place the packets of our sends at the wrong offsets.
+    ///
     /// A peer is not taken to end its sends with Send Last unless it says so. If it did not, a
     /// receive that it fills exactly would wait for ever.
     pub fn one_sided_attr(&self, findings: &Findings, peer: (QpNum, Psn)) -> RtrAttr {
-        let mut attr = self.rtr_attr(peer, findings.mtu.unwrap_or(self.plan.mtu));
+        let agreed = findings.mtu.filter(|_| findings.sends_last.is_some());
+        let mut attr = self.rtr_attr(peer, agreed.unwrap_or(self.plan.mtu));
         attr.peer_sends_last = findings.sends_last == Some(true);
         attr.peer_declares_padding = findings.sends_last.is_some();
         attr

@@ -195,7 +195,7 @@ impl Engine {
         let len = packet.header.packet_len(packet.payload.len());
         let size = Mtu::ALL.into_iter().find(|&mtu| packet_len(mtu) == len);
         let is_ours = |probe: &Probe| surveys.nonce(id, probe) == label.nonce.get();
-        let Some(probe) = survey.probe(label.way.get(), (style, size)).filter(is_ours) else {
+        let Some(probe) = survey.awaited(label.way.get(), (style, size)).find(is_ours) else {
             return false;
         };
         let ours = self.addresses.get(usize::from(probe.port));

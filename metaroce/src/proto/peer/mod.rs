@@ -24,6 +24,7 @@ pub(crate) use self::window::{Load, Seat, SharedWindow};
 use super::cc::PathWindow;
 use super::{PathReport, PortPair, SurveyId};
 use crate::profile::Profile;
+use crate::wire::Mtu;
 
 /// How many queue pairs' fast starts fit the shared windows before the first ack.
 const FIRST_WINDOWS: u32 = 2;
@@ -35,8 +36,9 @@ pub(crate) struct PeerId(usize);
 /// What shows that two connections have one peer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Identity {
-    /// The survey that they share, which may change the pairs.
-    Survey(SurveyId),
+    /// The survey that they share, which may change the pairs, and their MTU. A survey that is
+    /// repeated can prove a pair for later connections that is too narrow for earlier ones.
+    Survey(SurveyId, Mtu),
     Pairs(Vec<PortPair>),
 }
 
@@ -62,10 +64,13 @@ impl Peers {
     pub(crate) fn join(
         &mut self,
         pairs: &[PortPair],
-        survey: Option<SurveyId>,
+        survey: Option<(SurveyId, Mtu)>,
         profile: &Profile,
     ) -> PeerId {
-        let identity = survey.map_or_else(|| Identity::Pairs(pairs.to_vec()), Identity::Survey);
+        let identity = match survey {
+            Some((survey, mtu)) => Identity::Survey(survey, mtu),
+            None => Identity::Pairs(pairs.to_vec()),
+        };
         let id = *self.by_identity.entry(identity).or_insert_with_key(|identity| {
             let initial = profile.congestion.initial_window;
             let share = initial.div_ceil(pairs.len() as u32);
@@ -88,10 +93,12 @@ impl Peers {
         id
     }
 
-    /// Has the peer of `survey`, if it has one yet, use the `paths` that it has chosen.
+    /// Has the peers of `survey` use the `paths` that it has chosen.
     pub(crate) fn follow(&mut self, survey: SurveyId, paths: &[PathReport]) {
-        if let Some(id) = self.by_identity.get(&Identity::Survey(survey)) {
-            self.places[id.0].pairs.follow(paths);
+        for mtu in Mtu::ALL {
+            if let Some(id) = self.by_identity.get(&Identity::Survey(survey, mtu)) {
+                self.places[id.0].pairs.follow(paths, mtu);
+            }
         }
     }
 
@@ -103,7 +110,7 @@ impl Peers {
             self.by_identity.remove(&peer.identity);
             self.vacant.push(id);
         }
-        if let Identity::Survey(survey) = peer.identity { Some(survey) } else { None }
+        if let Identity::Survey(survey, _) = peer.identity { Some(survey) } else { None }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::profile::Failover;
 use crate::proto::cc::{Opening, PathWindow};
 use crate::proto::flow::Reordering;
 use crate::proto::{Arrival, PathReport, PortPair, Time};
-use crate::wire::{Bits256, PortSet, QpNum};
+use crate::wire::{Bits256, Mtu, PortSet, QpNum};
 
 /// Whether a port pair carries data, or why not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,12 +75,15 @@ impl Pairs {
         Self { pairs, total_window, suspended: 0, applied: None, prober: None }
     }
 
-    /// Takes the ends of each pair from a survey, and whether it is proven.
-    pub(crate) fn follow(&mut self, paths: &[PathReport]) {
+    /// Takes the ends of each pair from a survey, and whether it is proven for packets of `mtu`.
+    /// If none is, those that carry the most are the best that can be tried.
+    pub(crate) fn follow(&mut self, paths: &[PathReport], mtu: Mtu) {
+        let needed =
+            paths.iter().filter_map(|path| path.mtu).max().map_or(mtu, |most| most.min(mtu));
         for (pair, path) in self.pairs.iter_mut().zip(paths) {
             let (was_unproven, ends) = (pair.unproven, path.pair);
             self.applied.take_if(|_| pair.ends != ends);
-            (pair.ends, pair.unproven) = (ends, path.mtu.is_none());
+            (pair.ends, pair.unproven) = (ends, path.mtu < Some(needed));
             if was_unproven && !pair.unproven {
                 tracing::info!(port = ends.local, peer = %ends.addr, "port pair has joined");
             }

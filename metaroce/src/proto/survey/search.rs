@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::probe::{Probe, Style};
 use super::way::{FIRST_WAIT, Way};
-use super::{Findings, PathReport, SurveyPlan};
+use super::{Findings, Names, PathReport, SurveyPlan};
 use crate::proto::{CqId, PortPair, Time};
 use crate::wire::{Mtu, PortSet};
 
@@ -56,7 +56,7 @@ impl Survey {
 
     fn search(&mut self, limit: Duration, now: Time) {
         self.phase = Phase::Searching { waited: Duration::ZERO, limit, looked_at: now };
-        self.heard = PortSet::default();
+        (self.heard, self.sends_last) = (PortSet::default(), None);
         // The spares start late and a few at a time, since mostly none is needed.
         for (index, way) in self.ways.iter_mut().enumerate() {
             way.start_again(now + FIRST_WAIT * (index / self.plan.pairs.len()) as u32);
@@ -138,7 +138,18 @@ impl Survey {
         self.wanted().into_iter().map(|way| self.ways[way].due).chain(look).min()
     }
 
-    pub(crate) fn probe(&self, way: u16, (style, size): (Style, Option<Mtu>)) -> Option<Probe> {
+    /// The probes of one kind on `way` that an answer can be for.
+    pub(crate) fn awaited(
+        &self,
+        way: u16,
+        kind: (Style, Option<Mtu>),
+    ) -> impl Iterator<Item = Probe> {
+        let usual = self.probe(way, kind);
+        let claimed = self.ways.get(usize::from(way)).and_then(Way::claimed);
+        usual.into_iter().chain(usual.zip(claimed).map(|(probe, to)| Probe { to, ..probe }))
+    }
+
+    fn probe(&self, way: u16, (style, size): (Style, Option<Mtu>)) -> Option<Probe> {
         let found = self.ways.get(usize::from(way))?;
         let (to, round) = (found.address(style), found.round_number());
         Some(Probe { way, port: found.ends.local, style, to, round, size })
@@ -176,6 +187,7 @@ impl Survey {
     ) -> Vec<Probe> {
         let way = usize::from(probe.way);
         self.sends_last = sends_last.or(self.sends_last);
+        self.ways[way].confirm(probe.to);
         let is_news = self.ways[way].on_answer((probe.style, probe.size), rtt, nat);
         self.take_stock(now);
         if is_news { self.round(way, now) } else { Vec::new() }
@@ -185,8 +197,13 @@ impl Survey {
     pub(crate) fn on_knock(&mut self, local: u8, remote: u8, from: SocketAddr) -> Vec<Probe> {
         self.heard.set(remote, true);
         let is_it = |way: &Way| (way.ends.local, way.ends.remote) == (local, remote);
-        let way = self.ways.iter().position(is_it).filter(|&way| self.ways[way].on_knock(from));
-        way.and_then(|way| self.probe(way as u16, (Style::Knock, None))).into_iter().collect()
+        let Some(way) = self.ways.iter().position(is_it) else { return Vec::new() };
+        // Unrelated devices can have queue pairs of the same numbers.
+        let is_weakly_named = matches!(self.plan.names, Names::QueuePairs(..));
+        if is_weakly_named && self.ways[way].is_direct() || !self.ways[way].on_knock(from) {
+            return Vec::new();
+        }
+        self.awaited(way as u16, (Style::Knock, None)).filter(|probe| probe.to == from).collect()
     }
 
     /// Ends the search if enough is known, and decides which paths are used.

@@ -32,6 +32,9 @@ pub(super) struct Way {
     pub ends: PortPair,
     /// Where the peer's knocks come from, if that is not the address that it gave.
     moved: Option<SocketAddr>,
+    /// Another address that a knock came from while the way worked. The knock may be a stale one,
+    /// so the way moves there only once that address answers.
+    claimed: Option<SocketAddr>,
     /// Whether a NAT has changed either end's address.
     nat: bool,
     echoes: Answers,
@@ -44,8 +47,8 @@ pub(super) struct Way {
 
 impl Way {
     pub(super) fn new(ends: PortPair, due: Time) -> Self {
-        let (echoes, knocks) = Default::default();
-        Self { ends, moved: None, nat: false, echoes, knocks, rtt: None, rounds: 0, due }
+        let (moved, claimed, echoes, knocks) = Default::default();
+        Self { ends, moved, claimed, nat: false, echoes, knocks, rtt: None, rounds: 0, due }
     }
 
     /// Forgets its answers, but not where a NAT has put the peer.
@@ -126,9 +129,29 @@ impl Way {
     /// The peer has knocked `from` there. Says whether that address has yet to answer a knock.
     pub(super) fn on_knock(&mut self, from: SocketAddr) -> bool {
         if from != self.address(Style::Knock) {
-            (self.moved, self.nat, self.knocks) = (Some(from), true, Answers::default());
+            self.claimed = Some(from);
+            if self.style().is_some() {
+                return true;
+            }
+            self.confirm(from);
         }
         self.moved.is_some() && self.knocks.count == 0
+    }
+
+    pub(super) fn claimed(&self) -> Option<SocketAddr> {
+        self.claimed
+    }
+
+    /// Moves the way to `address`, if that is the one that was claimed.
+    pub(super) fn confirm(&mut self, address: SocketAddr) {
+        if self.claimed.take_if(|claimed| *claimed == address).is_some() {
+            (self.moved, self.nat, self.knocks) = (Some(address), true, Answers::default());
+        }
+    }
+
+    /// Whether the peer answers at the address that it gave, with no NAT between us.
+    pub(super) fn is_direct(&self) -> bool {
+        self.style().is_some() && !self.nat
     }
 
     /// The probes of the next round. An address gets only the shortest until it has answered.
@@ -149,7 +172,10 @@ impl Way {
                 [vec![goal], [next, passes].repeat(COPIES)].concat()
             }
         };
-        sizes.into_iter().map(|size| (style, Some(size))).collect()
+        // Only a peer that answers knocks will lower its MTU with ours, so loss must not hide that.
+        let knocks = if self.knocks.count == 0 && sizes.len() > 1 { COPIES } else { 0 };
+        let sized = sizes.into_iter().map(|size| (style, Some(size)));
+        sized.chain(std::iter::repeat_n((Style::Knock, None), knocks)).collect()
     }
 
     /// Ends a round. The next follows as soon as the answers could be back if it is `urgent` and
