@@ -104,14 +104,24 @@ impl LossTimers {
         self.flows[flow].of_pair.unwrap_or_else(|| self.rtt_on(flow))
     }
 
-    fn rto(&self, flow: usize) -> Duration {
-        let rto = self.timer_rtt(flow).rto(&self.profile.recovery);
-        match self.flows[flow].of_pair {
-            // With many samples in a round trip the deviation is small, yet a long queue can double.
-            Some(rtt) => rto.max(2 * rtt.smoothed()),
-            None if self.rtt.is_some() => rto,
-            None => rto.min(self.first_rto_limit),
+    /// The timeout that the round trips call for.
+    fn full_rto(&self, flow: usize) -> Duration {
+        let (rules, of_pair) = (&self.profile.recovery, self.flows[flow].of_pair);
+        // With many samples in a round trip the deviation is small, yet a long queue can double.
+        let least = of_pair.map_or(Duration::ZERO, |rtt| 2 * rtt.smoothed());
+        let rto = self.timer_rtt(flow).rto(rules).max(least);
+        if rto <= rules.max_rto {
+            return rto;
         }
+        // One stall of the peer must not slow the repairs down once the path is quick again.
+        let latest = of_pair.unwrap_or_else(|| self.rtt()).latest();
+        rto.min(rules.max_rto.max(3 * latest))
+    }
+
+    /// The same, but within the limit for a first transmission that no sample precedes.
+    fn rto(&self, flow: usize) -> Duration {
+        let is_measured = self.rtt.is_some() || self.flows[flow].of_pair.is_some();
+        self.full_rto(flow).min(if is_measured { Duration::MAX } else { self.first_rto_limit })
     }
 
     /// Whether an ack on `flow` for a packet of this `age` may be believed (4.2.3).
@@ -232,8 +242,7 @@ impl LossTimers {
             return None;
         }
         let (rtt, eager) = (self.timer_rtt(flow), self.may_probe(outlook));
-        // The limit on the first timeout is for the first try alone.
-        let rto = self.rto(flow).max(rtt.rto(&self.profile.recovery));
+        let rto = self.full_rto(flow);
         let expiry = self.flows[flow].timer.expire(
             outlook.now,
             (&rtt, rto),
@@ -273,6 +282,16 @@ mod tests {
         let mut lossy = sending();
         lossy.on_loss(Time::ZERO);
         assert_eq!(lossy.expire(0, &at(1, false, false)), Some(Expiry::Probe));
+    }
+
+    #[test]
+    fn a_timeout_exceeds_its_cap_only_while_the_latest_round_trip_is_long() {
+        let (mut timers, stall) = (sending(), Duration::from_millis(250));
+        timers.open_through(1);
+        timers.on_sample(1, stall, Time::ZERO, false);
+        assert!(timers.rto(1) > 2 * stall);
+        timers.on_sample(0, Duration::from_micros(100), Time::ZERO, false);
+        assert_eq!(timers.rto(1), timers.profile.recovery.max_rto);
     }
 
     #[test]
