@@ -81,8 +81,10 @@ pub(crate) fn relayed_job(
             let Ok((len, from)) = sockets[&(host, port)].recv_from(&mut packet) else { continue };
             let sender = hosts.iter().find(|&&host| from.ip() == IpAddr::from(address(REAL, host)));
             if let Some(&sender) = sender.filter(|&&sender| passes([sender, host], len)) {
-                let _ = sockets[&(sender, first_port)]
-                    .send_to(&packet[..len], (address(REAL, host), port));
+                // A listening port keeps its number, since answers through NAT go back to it.
+                let stand_in = sockets.get(&(sender, from.port()));
+                let stand_in = stand_in.unwrap_or(&sockets[&(sender, first_port)]);
+                let _ = stand_in.send_to(&packet[..len], (address(REAL, host), port));
             }
         }
     };
