@@ -97,7 +97,7 @@ fn a_restart_is_noticed_with_the_next_packet() {
             assert_eq!(write(&mut net, ms(100)), [Some(WcStatus::Success)]);
         }
         net.restart(1);
-        assert_eq!(write(&mut net, ms(900)), [Some(WcStatus::RetryExcErr)]);
+        assert_eq!(write(&mut net, ms(900)), [Some(WcStatus::RemOpErr)]);
         assert!(!net.stats(ours[0]).peer_closed);
     }
 }

@@ -77,7 +77,7 @@ impl Default for LossJudge {
 
 impl LossJudge {
     /// The delay of the standing queue.
-    pub(super) fn queue(&self) -> Duration {
+    fn queue(&self) -> Duration {
         self.recent[0].min(self.recent[1]) - self.least
     }
 

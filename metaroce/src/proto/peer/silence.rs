@@ -30,6 +30,8 @@ pub(crate) struct Silence {
     /// The queue pairs that have something to send, and which of them did so last.
     waiting: BTreeSet<QpNum>,
     last: QpNum,
+    /// The queue pair that had the last answer.
+    answered: Option<QpNum>,
 }
 
 impl Silence {
@@ -38,12 +40,22 @@ impl Silence {
         self.is_on
     }
 
+    #[inline]
+    pub(crate) fn note_answer(&mut self, qp: QpNum) {
+        self.answered = Some(qp);
+    }
+
     /// A queue pair has timed out. The peer last acknowledged anything at `acked_at`.
-    pub(crate) fn on_timeout(&mut self, acked_at: Time, now: Time) {
-        if !self.is_on && now - acked_at.max(self.ended_at) >= QUIET {
-            tracing::debug!("the peer device is silent");
-            (self.is_on, self.data_paid_at, self.echoes_paid_at) = (true, now, now);
+    ///
+    /// If a silence starts, returns the queue pair that is best placed to show it false. The others
+    /// may fail for reasons of their own, and it would wait long for its turn among them.
+    pub(crate) fn on_timeout(&mut self, acked_at: Time, now: Time) -> Option<QpNum> {
+        if self.is_on || now - acked_at.max(self.ended_at) < QUIET {
+            return None;
         }
+        tracing::debug!("the peer device is silent");
+        (self.is_on, self.data_paid_at, self.echoes_paid_at) = (true, now, now);
+        self.answered
     }
 
     /// The peer has answered. Returns the queue pairs that were waiting.

@@ -172,6 +172,7 @@ impl Connection {
         match call {
             Call::Send => self.called = true,
             Call::Ask => self.liveness.take_turn(cx.host),
+            Call::Witness => self.ask_on_next_pair(cx, None),
             Call::GiveUp if self.liveness.is_resting() => self.give_up(cx),
             Call::GiveUp => {}
         }
@@ -305,9 +306,7 @@ impl Connection {
             self.ask(cx, pair, None);
         }
         let gone = echo.state == EchoState::UNKNOWN_QP;
-        if self.counterpart.on_echo(gone) {
-            self.give_up(cx);
-        } else if gone && self.liveness.is_asking() {
+        if self.counterpart.on_echo(gone) || gone && self.liveness.is_asking() {
             cx.queues.stop(Some(WcStatus::RemOpErr), &mut cx.host.stores);
         } else if gone || echo.state == EchoState::UNKNOWN_TAG {
             cx.queues.on_counterpart_gone(echo.tag, cx.host.now, &mut cx.host.stores);
@@ -473,12 +472,14 @@ impl Connection {
 
 fn suspect_silence(cx: &mut Context<'_>) {
     let (now, peer) = (cx.host.now, cx.peer_mut());
-    peer.silence.on_timeout(peer.pairs.heard_at(), now);
+    let witness = peer.silence.on_timeout(peer.pairs.heard_at(), now);
+    cx.host.agenda.call(witness, Call::Witness);
 }
 
 #[inline]
 fn end_silence(cx: &mut Context<'_>) {
     let silence = &mut cx.host.peers[cx.ends.peer].silence;
+    silence.note_answer(cx.ends.ours);
     if silence.is_on() {
         cx.host.agenda.call(silence.end(cx.host.now), Call::Send);
     }
