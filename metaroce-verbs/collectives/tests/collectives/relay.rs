@@ -74,6 +74,8 @@ pub(crate) fn relayed_job(
         SockRef::from(&socket).set_recv_buffer_size(4 << 20).unwrap();
         sockets.insert((host, port), socket);
     }
+    let source = |&host| (host, UdpSocket::bind((address(RELAYED, host), 0)).unwrap());
+    let sources: HashMap<_, _> = hosts.iter().map(source).collect();
     let (store, done) = (Redirecting(InMemory::default()), AtomicBool::new(false));
     let forward = |&(host, port): &(u8, u16)| {
         let mut packet = [0; 1 << 14];
@@ -81,9 +83,8 @@ pub(crate) fn relayed_job(
             let Ok((len, from)) = sockets[&(host, port)].recv_from(&mut packet) else { continue };
             let sender = hosts.iter().find(|&&host| from.ip() == IpAddr::from(address(REAL, host)));
             if let Some(&sender) = sender.filter(|&&sender| passes([sender, host], len)) {
-                // A listening port keeps its number, since answers through NAT go back to it.
-                let stand_in = sockets.get(&(sender, from.port()));
-                let stand_in = stand_in.unwrap_or(&sockets[&(sender, first_port)]);
+                // Answers through NAT go back to a listening port, so no other port may pass for one.
+                let stand_in = sockets.get(&(sender, from.port())).unwrap_or(&sources[&sender]);
                 let _ = stand_in.send_to(&packet[..len], (address(REAL, host), port));
             }
         }
