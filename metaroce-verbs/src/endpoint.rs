@@ -43,7 +43,7 @@ impl Endpoint {
         Self { qp_num, psn, udp_port, planes }
     }
 
-    /// 12 bytes and 16 for each plane, as `docs/connecting.md` lays out.
+    /// 12 bytes and 16 for each plane, as `docs/wire.md` lays out.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = vec![FORMAT, u8::try_from(self.planes.len()).unwrap_or(u8::MAX)];
         bytes.extend(self.udp_port.to_be_bytes());

@@ -22,7 +22,7 @@ pub(crate) fn unheard_port() -> (Socket, SocketAddr) {
     (socket, addr)
 }
 
-/// A message as `docs/connecting.md` lays it out.
+/// A message as `docs/wire.md` lays it out.
 fn message(version: u8, kind: u8, fields: &[(u8, &[u8])]) -> Vec<u8> {
     let sized =
         |head: &[u8], value: &[u8]| [head, &(value.len() as u16).to_be_bytes(), value].concat();

@@ -56,7 +56,7 @@ local OPCODES = {
     [0xd5] = { "Compare Swap", "meth", "atomic" },
     [0xde] = { "Reliable Control", "meth", "control" },
     [0xdf] = { "Control", "control" },
-    -- An extension: see docs/datagrams.md.
+    -- An extension: see docs/wire.md.
     [0x64] = { "Datagram", "datagram" },
     [0x65] = { "Datagram Immediate", "datagram", "imm" },
 }

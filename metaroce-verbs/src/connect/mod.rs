@@ -1,4 +1,4 @@
-//! Connection set-up over TCP. `docs/connecting.md` describes the exchange and its format.
+//! Connection set-up over TCP. `docs/wire.md` describes the exchange and its format.
 //!
 //! Everything is written once, as futures. `reactor` lets them run under any executor or none.
 

@@ -24,7 +24,7 @@
 //! There is no task to spawn, and any runtime will do: the device's own thread takes the
 //! completions and wakes the tasks that wait for them. Both ends must use this module.
 
-// `docs/async.md` describes the protocol. `session` and its parts are that protocol, with no I/O
+// `docs/wire.md` describes the protocol. `session` and its parts are that protocol, with no I/O
 // or lock; `link` joins a session to its queue pair and its tasks.
 mod buffers;
 mod connection;

@@ -1,4 +1,4 @@
-//! The two messages that make a [`Session`], and the refusal. `docs/security.md` lays them out.
+//! The two messages that make a [`Session`], and the refusal. `docs/wire.md` lays them out.
 //!
 //! Each wraps a message of Noise in an HMAC under the shared key, as WireGuard does. That tells
 //! which of two keys is meant, and rejects a sender without the key before any costly arithmetic.

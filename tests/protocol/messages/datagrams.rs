@@ -1,4 +1,4 @@
-//! Unreliable datagram queue pairs (`docs/datagrams.md`).
+//! Unreliable datagram queue pairs (`docs/verbs.md`).
 
 use metaroce::proto::{Ah, Grh, UdTarget};
 use metaroce::wire::QKey;

@@ -34,7 +34,7 @@ pub(super) async fn relayed(
     (a, b, relay)
 }
 
-/// Passes the messages of set-up on, with `via` as the sender's device (`docs/connecting.md`).
+/// Passes the messages of set-up on, with `via` as the sender's device (`docs/wire.md`).
 fn redirect(mut from: &TcpStream, mut to: &TcpStream, via: SocketAddr) -> io::Result<()> {
     const ENDPOINT: u8 = 1;
     let mut header = [0; 8];

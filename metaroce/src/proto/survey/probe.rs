@@ -1,4 +1,4 @@
-//! A survey's packets. `docs/connecting.md` lays them out.
+//! A survey's packets. `docs/wire.md` lays them out.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 

@@ -1,4 +1,4 @@
-//! Unreliable datagram queue pairs: an extension, which `docs/datagrams.md` describes.
+//! Unreliable datagram queue pairs: an extension, which `docs/verbs.md` describes.
 
 mod grh;
 mod receive;

@@ -1,4 +1,4 @@
-//! The messages as bytes. `docs/compatibility.md` lays them out.
+//! The messages as bytes. `docs/wire.md` lays them out.
 
 use metaroce_verbs::{Endpoint, Mtu};
 
