@@ -49,8 +49,3 @@ pub const fn us(micros: u64) -> Duration {
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
-
-/// The README's program is compiled and run with the documentation tests.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -118,3 +118,8 @@ fn compare(args: &Args) -> Result<bool> {
         _ => Ok(!contest.has_failed(Transport::Metaroce)),
     }
 }
+
+#[test]
+fn the_command_lines_of_the_manual_parse() {
+    metaroce_examples::assert_command_lines_parse::<Args>("metaroce-bench");
+}

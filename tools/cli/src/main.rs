@@ -81,3 +81,8 @@ fn main() -> ExitCode {
         Command::Topo(args) => topo::run(&args),
     }))
 }
+
+#[test]
+fn the_command_lines_of_the_manual_parse() {
+    metaroce_examples::assert_command_lines_parse::<Cli>("metaroce");
+}

@@ -61,3 +61,8 @@ fn usage(why: &str) -> ! {
     eprintln!("metaroce-lab: {why}");
     exit(2)
 }
+
+#[test]
+fn the_command_lines_of_the_manual_parse() {
+    metaroce_examples::assert_command_lines_parse::<Cli>("metaroce-lab");
+}
