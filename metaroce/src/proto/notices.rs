@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Route;
 use super::limits::MAX_QPS;
-use crate::wire::{Header, QpNum};
+use crate::wire::{AckStatus, Body, Header, QpNum};
 
 /// How many notices may wait in all. Dropping one is safe: the peer repeats whatever caused it.
 const SHARED: usize = 4096;
@@ -27,6 +27,9 @@ pub(crate) struct Notice {
 #[derive(Debug, Default)]
 pub(crate) struct Notices {
     queue: VecDeque<Notice>,
+    /// How many at the front are acks that report a flow's window. They go first, or a later ack of
+    /// the flow could overtake them, and they would be discarded as stale (4.2.3).
+    acks: usize,
     /// How many each queue pair has in the queue.
     shares: FxHashMap<QpNum, u32>,
 }
@@ -34,6 +37,10 @@ pub(crate) struct Notices {
 impl Notices {
     pub(crate) fn is_empty(&self) -> bool {
         self.queue.is_empty()
+    }
+
+    pub(crate) fn has_acks(&self) -> bool {
+        self.acks > 0
     }
 
     /// Says whether there was room.
@@ -47,7 +54,9 @@ impl Notices {
         let fits = len < SHARED || has_reserve();
         if fits {
             *self.shares.entry(from).or_default() += 1;
-            self.queue.push_back(notice);
+            let is_ack = matches!(&notice.header.body, Body::Ack(ack) if !matches!(ack.status, AckStatus::Hrnr(_) | AckStatus::Nak(_)));
+            self.queue.insert(if is_ack { self.acks } else { len }, notice);
+            self.acks += usize::from(is_ack);
         }
         fits
     }
@@ -55,6 +64,7 @@ impl Notices {
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Notice> {
         let notice = self.queue.pop_front()?;
+        self.acks = self.acks.saturating_sub(1);
         if let Entry::Occupied(mut share) = self.shares.entry(notice.header.src_qp) {
             *share.get_mut() -= 1;
             if *share.get() == 0 {
@@ -62,5 +72,24 @@ impl Notices {
             }
         }
         Some(notice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::{Ack, FlowId, RnrCancel};
+
+    #[test]
+    fn acks_go_before_other_notices_and_keep_their_order() {
+        let mut notices = Notices::default();
+        let (ack, other) = (Body::Ack(Ack::default()), Body::RnrCancel(RnrCancel::default()));
+        for (flow, body) in (0..).zip([other, ack, other, ack]) {
+            let header = Header { flow: FlowId(flow), dst_qp: QpNum(1), src_qp: QpNum(2), body };
+            let route = Route { port: 0, entropy: 0, to: ([10, 0, 0, 2], 2766).into(), tos: 0 };
+            assert!(notices.push(Notice { route, header, payload: Bytes::new() }));
+        }
+        let order = [(); 4].map(|()| (notices.has_acks(), notices.pop().unwrap().header.flow.0));
+        assert_eq!(order, [(true, 1), (true, 3), (false, 0), (false, 2)]);
     }
 }

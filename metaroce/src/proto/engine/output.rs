@@ -12,7 +12,7 @@ impl Engine {
     /// whether there may be more. The packets are stamped with `now`, so they should leave at once.
     pub fn poll_transmit(&mut self, now: Time, out: &mut impl Outlet) -> bool {
         self.advance(now);
-        if self.overtakes == MAX_OVERTAKES {
+        if self.overtakes >= MAX_OVERTAKES && !self.host.notices.has_acks() {
             self.overtakes = 0;
             if self.send_acks(out) | self.send_data(out, true) {
                 return true;
@@ -28,7 +28,7 @@ impl Engine {
             self.overtakes = 0;
             return self.send_data(out, false);
         };
-        self.overtakes = if overtook { self.overtakes + 1 } else { 0 };
+        self.overtakes = if overtook { self.overtakes.saturating_add(1) } else { 0 };
         true
     }
 
