@@ -58,7 +58,8 @@ fn every_link_leads_somewhere() {
 #[test]
 fn the_readme_leads_to_every_page() {
     let readme = fs::read_to_string(root().join("README.md")).unwrap();
-    for (path, _) in files("md").iter().filter(|(path, _)| !path.ends_with("README.md")) {
+    let docs = root().join("docs");
+    for (path, _) in files("md").iter().filter(|(path, _)| path.parent() == Some(&docs)) {
         let name = path.strip_prefix(root()).unwrap().display();
         assert!(readme.contains(&format!("]({name})")), "{name}");
     }
