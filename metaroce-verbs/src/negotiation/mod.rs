@@ -39,11 +39,12 @@ pub struct Remote {
     pub planes: Vec<IpAddr>,
     /// The port that it listens on.
     pub udp_port: u16,
-    /// The pairs that are allowed. Plane to plane leaves their order free.
+    /// The pairs that are allowed. With [`Wiring::planes`], each of our planes gets one partner,
+    /// which need not have the same number.
     pub wiring: Wiring,
-    /// What it knows itself and us by.
+    /// The names by which its probes and ours are recognised.
     pub names: Names,
-    /// Whether it is on this host. If that is not known, it is if all its addresses are.
+    /// Whether it is on this host. With `None`, it is taken to be if all its addresses are local.
     pub is_on_this_host: Option<bool>,
     /// Another address at which it was reached, and which may forward its ports.
     pub alias: Option<IpAddr>,
@@ -63,7 +64,8 @@ impl From<&Endpoint> for Remote {
     }
 }
 
-/// The warnings that a device has given, and the peers that it has looked for some about.
+/// The warnings that a device has given, and the peers whose routes it has checked, so that neither
+/// is repeated.
 #[derive(Debug, Default)]
 pub(crate) struct Warned(Mutex<FxHashSet<String>>);
 
@@ -79,7 +81,7 @@ impl Warned {
 
 #[doc(hidden)] // For the collectives and the C library.
 impl Context {
-    /// What a peer's [`Names::Device`] is for this device.
+    /// This device's name, which a peer puts in [`Names::Device`] to survey it.
     pub fn device_name(&self) -> u64 {
         self.device.with(|engine, _| engine.device_name())
     }
@@ -116,7 +118,7 @@ impl Context {
         Ok(survey)
     }
 
-    /// The same for just these `pairs`.
+    /// Like [`survey`](Self::survey), for just these `pairs`.
     pub fn survey_pairs(
         &self,
         (pairs, names): (Vec<PortPair>, Names),
@@ -244,12 +246,14 @@ impl Survey {
         attr
     }
 
-    /// The same for a peer that has no other way to agree on anything. It does as we do, and comes
-    /// to the same MTU, since a probe and its answer are of one size. Without any answer the
-    /// connection goes by the addresses alone, and follows the survey if one comes later.
+    /// The attributes for a peer with which nothing could be negotiated. If it surveys too, it
+    /// comes to the same MTU, since a probe and its answer are of one size. If no probe was
+    /// answered, the connection goes by the addresses alone, and follows the survey if an answer
+    /// comes later.
     ///
-    /// A peer of another make, or of the first release, keeps the MTU that it was given, so we do
-    /// too: with a lesser one, it would place the packets of our sends at the wrong offsets.
+    /// A peer that runs another implementation, or this one's first release, keeps the MTU that it
+    /// was given, so we do too: with a lesser one, it would place the packets of our sends at the
+    /// wrong offsets.
     ///
     /// A peer is not taken to end its sends with Send Last unless it says so. If it did not, a
     /// receive that it fills exactly would wait for ever.

@@ -15,8 +15,8 @@ pub(super) struct Pairing {
     pub shared: Vec<IpAddr>,
 }
 
-/// Nothing if no plane of ours can reach any of the peer's. `is_detour` says whether a plane would
-/// leave for an address by another's interface.
+/// Pairs our planes with the peer's, or returns `None` if no pair could work. `is_detour` says
+/// whether a plane's packets for an address would leave by another plane's interface.
 pub(super) fn pair(
     ours: &[Plane],
     remote: &Remote,

@@ -140,7 +140,8 @@ pub(super) fn warnings<'a>(
     shared.chain(unproven.filter(|_| findings.mtu.is_some())).collect()
 }
 
-/// Linux routes by destination alone unless told otherwise, so `plane` leaves by `interface`.
+/// The warning that `plane` leaves by `interface` and not its own. Linux routes by destination
+/// alone unless it is given rules.
 pub(super) fn detour(plane: &Plane, interface: &str) -> Option<String> {
     let (ours, own) = (name(plane), plane.interface.as_ref()?);
     Some(format!(

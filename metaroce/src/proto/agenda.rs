@@ -14,7 +14,8 @@ pub(crate) enum Call {
     Send,
     /// It is the called queue pair's turn to send a keepalive echo.
     Ask,
-    /// The peer device seems silent. The called queue pair had its last answer, and is to send an echo.
+    /// The peer device seems silent. The called queue pair is the one that it answered last, and is
+    /// to send an echo to check.
     Witness,
     /// The whole peer device has stopped answering, so an idle queue pair should fail too.
     GiveUp,

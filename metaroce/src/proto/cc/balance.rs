@@ -23,7 +23,7 @@ pub(super) struct Balance {
     /// By what share a round trip must be longer than another for window to move between them.
     tolerance: f64,
     offer: Option<Offer>,
-    /// The part of a packet that has changed hands in principle.
+    /// The fraction of a packet that has been taken. It moves once it adds up to a whole one.
     carried: f64,
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::proto::Time;
 
-/// Our packets in one of TCP's segments. An MTU is a power of two, and so never fills a frame.
+/// How many of our packets carry what one TCP segment does. Our MTU is a power of two, so on a
+/// 1500-byte link a packet holds 1024 bytes.
 const SEGMENT: f64 = 1.5;
 /// The share of the window that a cut leaves.
 pub(super) const KEPT: f64 = 0.7;
@@ -35,7 +36,8 @@ pub(super) struct Cubic {
 impl Cubic {
     /// The growth after a cut `from` one window `to` another, which ends an `earlier` curve.
     pub(super) fn after_cut(earlier: Option<&Self>, from: f64, to: f64, now: Time) -> Self {
-        // A cut below the last plateau means a newcomer, who is left some room.
+        // Fast convergence: a cut below the last plateau suggests that another sender has joined,
+        // so the new plateau is lower, to leave it room.
         let yields = earlier.is_some_and(|earlier| from < earlier.plateau);
         let plateau = if yields { (from + to) / 2.0 } else { from };
         let climb = ((plateau - to) / STEEPNESS).cbrt();

@@ -6,7 +6,8 @@ use super::{Controller, Controls, Signals};
 
 /// The least of the window that a decrease leaves.
 const MIN_KEPT: f64 = 0.125;
-/// A fall of the least RTT by this part of the target shows that it had included a queue.
+/// If the least RTT falls by more than the target divided by this, the old value had included a
+/// queue.
 const DIP_DIVISOR: u32 = 32;
 
 /// Keeps queues short on networks that do not mark ECN, such as most clouds.

@@ -26,7 +26,7 @@ impl FastStart {
         Self { began: now, group: pairs.max(1), burst, budget }
     }
 
-    /// The flow for the next packets and how many it may take, or nothing if fast start is over.
+    /// The flow for the next packets and how many it may take, or `None` if fast start is over.
     pub(crate) fn next(&self, windows: &Windows) -> Option<(FlowId, u16)> {
         let budget = self.budget.min(windows.cap().max(self.group as u32));
         let left = budget.saturating_sub(windows.qwnd()).min(u16::MAX.into()) as u16;

@@ -23,7 +23,7 @@ pub(crate) fn desired_gbps(qwnd: u32, rtt: Duration, mtu: Mtu, link_gbps: u32) -
 pub(crate) struct SenderMark {
     /// The last period in which it was seen.
     epoch: Option<u64>,
-    /// Its packets since it began to count.
+    /// The packets that it has sent since it was last counted as a new sender.
     packets: u16,
 }
 
@@ -56,8 +56,8 @@ impl RateSharing {
         self.current += 1;
     }
 
-    /// The owner of `mark` has no more to send. After up to `brief` packets it stops counting at
-    /// once, or a succession of short transfers would pass for an incast.
+    /// The owner of `mark` has no more to send. If it sent at most `brief` packets it stops
+    /// counting at once, or else a series of short transfers would look like an incast.
     pub(crate) fn finished(&mut self, now: Time, mark: &mut SenderMark, brief: u16) {
         self.roll(now);
         match mark.epoch.take_if(|_| mark.packets <= brief).map(|last| self.epoch - last) {

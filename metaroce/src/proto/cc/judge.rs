@@ -1,7 +1,8 @@
 //! Tells loss that comes from congestion from loss that a path has anyway.
 //!
 //! A queue drops only when it is full, so loss that comes with no queue is the path's own. Its rate
-//! is measured while there is none, and excuses about as much loss later. Any more is congestion.
+//! is measured while there is no queue. Later, about that much loss is *excused*: it does not cut
+//! the window. Any more is congestion.
 
 use std::time::Duration;
 
@@ -18,28 +19,29 @@ const RESERVE_DIVISOR: u32 = 4;
 /// this share of the least round trip. Anything shorter may be a host that was held up.
 const PERIOD_SAMPLES: u32 = 2;
 const PERIOD_DIVISOR: u32 = 4;
-/// The loss that is always excused while there is no queue, and the most that ever is.
+/// The loss rate that is always excused while there is no queue, and the most that ever is.
 const EXCUSED: std::ops::RangeInclusive<f64> = 0.02..=0.3;
-/// The loss from which a path counts as having its own.
+/// From this rate on, a path counts as having loss of its own.
 const LOSSY: f64 = 0.003;
 /// The packets over which the rate is measured, and how many clean ones it starts from.
 const MEASURED_OVER: f64 = 4096.0;
 const PRIOR: f64 = 32.0;
 /// The most of its window that a cut leaves on a path with loss of its own.
 const MAX_KEPT: f64 = 0.9;
-/// The round trips without a queue that show a path to be free.
+/// After this many round trips without a queue, a path is taken to have spare capacity.
 const CALM_ROUNDS: u32 = 8;
 /// The losses that may come together by chance.
 const CLUSTER: f64 = 5.0;
-/// A rate that is not measured again halves in this time, or in so many round trips. Then cuts
-/// empty the queue, and it is.
+/// While a queue keeps the rate from being measured, it halves in this time, or in so many round
+/// trips if that is longer. Less loss is then excused, so cuts empty the queue, and the rate is
+/// measured again.
 const HALF_LIFE: Duration = Duration::from_millis(250);
 const HALF_LIFE_ROUNDS: u32 = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct LossJudge {
     least: Duration,
-    /// The queue that counts as none, which follows `least`.
+    /// Delay up to this counts as no queue. It is derived from `least`.
     noise: Duration,
     /// The least sample of this period and of the one before; when this began, and its samples.
     recent: [Duration; 2],
@@ -89,14 +91,15 @@ impl LossJudge {
         self.queue() <= self.noise && self.queue_at.is_some_and(|queue_at| queue_at <= sent_at)
     }
 
-    /// The round trip that counts as having no queue. It changes if that was wrong.
+    /// The round trip that counts as having no queue. It falls if a much shorter one is seen.
     pub(super) fn floor(&self) -> Duration {
         self.floor
     }
 
-    /// Whether it is the path's own loss, and no queue, that keeps packets like one `sent_at` few.
-    /// That takes a measured rate, or else a loss or two and a long time without any queue.
-    pub(super) fn has_room(&self, sent_at: Time) -> bool {
+    /// Whether the path had spare capacity when a packet was `sent_at`, so that only its own loss
+    /// keeps the window small. That needs a measured loss rate, or else two losses and a long time
+    /// without any queue.
+    pub(super) fn has_spare_capacity(&self, sent_at: Time) -> bool {
         let calm = self.queue_at.is_some_and(|at| sent_at - at >= CALM_ROUNDS * self.least);
         self.met_no_queue(sent_at) && (self.has_own_loss() || calm && self.lost >= 2.0)
     }
@@ -111,11 +114,11 @@ impl LossJudge {
     }
 
     fn own_loss(&self) -> f64 {
-        // A few may have been bad luck with a queue that came and went unseen.
+        // A few losses are left out, since they may have come from a queue too brief to be seen.
         (self.lost - CLUSTER).max(0.0) / (self.all + PRIOR)
     }
 
-    /// The share whose loss is excused, of packets like one that was `sent_at`.
+    /// The loss rate that is excused, given the queue that a packet `sent_at` met.
     fn excused(&self, sent_at: Time) -> f64 {
         let expected = (2.0 * self.own_loss()).min(*EXCUSED.end());
         if self.met_no_queue(sent_at) {
@@ -139,7 +142,8 @@ impl LossJudge {
             (self.least, self.noise) = (sample, NOISE.max(sample / NOISE_DIVISOR));
         }
         if self.floor - self.least > self.noise {
-            // What passed for the path was partly a queue, so the losses may have been its.
+            // The old floor included a queue, so the losses counted so far may have been
+            // congestion.
             (self.lost, self.all, self.floor) = (0.0, 0.0, self.least);
         }
         if self.queue() > self.noise || self.queue_at.is_none() {
@@ -176,8 +180,9 @@ impl LossJudge {
         self.lost = (self.lost - 1.0).max(0.0);
     }
 
-    /// On a path with loss of its own, the share of the window that halves the queue. A deeper cut
-    /// would leave the link idle, and no TCP flow that could use it lives on such a path.
+    /// On a path with loss of its own, the share of the window to keep so that the queue halves. A
+    /// deeper cut would leave the link idle, since TCP flows are too slow on such a path to use
+    /// what we give up.
     pub(super) fn share_to_keep(&self) -> Option<f64> {
         let wanted = || self.least + self.queue().min(self.reserve()) / 2;
         self.has_own_loss()
@@ -210,7 +215,7 @@ mod tests {
         }
 
         /// How many of 100 losses, one in each `spacing` packets, are taken for congestion.
-        fn convictions(&mut self, queue_us: u64, spacing: usize) -> usize {
+        fn congestion_losses(&mut self, queue_us: u64, spacing: usize) -> usize {
             let mut lose_one = || {
                 self.acks(spacing, queue_us);
                 self.0.on_loss(self.1)
@@ -221,14 +226,14 @@ mod tests {
 
     #[test]
     fn any_loss_behind_a_queue_is_congestion_on_a_path_that_has_none_of_its_own() {
-        assert_eq!(Trial::new().convictions(1000, 1000), 100);
+        assert_eq!(Trial::new().congestion_losses(1000, 1000), 100);
     }
 
     #[test]
     fn loss_without_a_queue_excuses_as_much_behind_a_short_one_for_a_while() {
         let mut trial = Trial::new();
-        assert!(trial.convictions(0, 20) <= 5);
-        assert!(Trial(trial.0.clone(), trial.1).convictions(5000, 20) == 100);
+        assert!(trial.congestion_losses(0, 20) <= 5);
+        assert!(Trial(trial.0.clone(), trial.1).congestion_losses(5000, 20) == 100);
         trial.acks(20, 1000);
         assert!(!trial.0.on_loss(trial.1));
         trial.acks(10_000, 1000);

@@ -9,14 +9,14 @@ use super::{Gains, MARKS_REMEMBERED_ROUNDS};
 use crate::proto::Time;
 use crate::proto::flow::Rtt;
 
-/// Below one packet, a window is a pause between packets. This one allows a thousand senders for
-/// each sixty packets of queue.
+/// A window below one packet becomes a pause between packets. This minimum lets a thousand senders
+/// share a queue of sixty packets.
 const MIN_WINDOW: f64 = 1.0 / 16.0;
-/// But no pause is longer than this, which is far from any timeout.
+/// The longest such pause. It is well short of any timeout.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 /// A path with loss of its own and no queue grows by this share in each round trip.
 const REFILL: f64 = 0.125;
-/// The round trips that a trial lasts, and those from one to the next.
+/// The round trips that a [`Trial`] lasts, and those from one to the next.
 const TRIAL_ROUNDS: u32 = 2;
 const ROUNDS_BETWEEN_TRIALS: u32 = 48;
 /// A smaller window has one packet in flight, so that a round trip is one loss or one ack.
@@ -24,13 +24,14 @@ const FEW: f64 = 1.5;
 /// Packets are spread over this share of a round trip: while the window doubles, and later.
 const PACE_DOUBLING: f64 = 0.5;
 const PACE: f64 = 0.8;
-/// The sending time that one turn holds, and that may be made up for after a late timer.
+/// A turn sends at most what is paced out in the first of these times. After a late timer, the
+/// sender may catch up by at most the second.
 const BURST: Duration = Duration::from_micros(500);
 const CATCH_UP: Duration = Duration::from_millis(1);
 /// For this long after a cut, a turn is a small share of the window, since that may be all queue.
 const CUT_REMEMBERED: Duration = Duration::from_secs(1);
 const TURNS_AFTER_CUT: f64 = 8.0;
-/// But it may always hold this much time, without which a fast path could not be kept busy.
+/// Even then it may send what is paced out in this time, or a fast path could not be kept busy.
 const LEAST_BURST: Duration = Duration::from_micros(100);
 /// The weight of a sample in the smoothed round trip.
 const RTT_GAIN: f64 = 0.125;
@@ -56,7 +57,7 @@ pub(crate) struct Delivery {
 #[derive(Clone, Copy, Debug)]
 struct Cut {
     at: Time,
-    /// The window and its growth before.
+    /// The window and its growth before the cut, to go back to if the losses prove false.
     undo: (f64, Option<Cubic>),
     /// The losses that it answers and that have not proved false.
     losses: u32,
@@ -67,7 +68,8 @@ struct Cut {
 #[derive(Clone, Copy, Debug)]
 struct Trial {
     until: Time,
-    /// The judge's floor before. If that holds, the window comes back.
+    /// [`LossJudge::floor`] when the trial began. If it does not fall, there was no queue, and the
+    /// window is restored.
     floor: Duration,
 }
 
@@ -75,14 +77,15 @@ struct Trial {
 pub(crate) struct PathWindow {
     window: f64,
     initial: u32,
-    /// Nothing while the window doubles each round trip.
+    /// `None` in slow start, while the window doubles each round trip.
     growth: Option<Cubic>,
     judge: LossJudge,
     rtt: Option<Rtt>,
     in_flight: u32,
     /// When the first ack came. What was sent before then was not paced.
     first_ack_at: Option<Time>,
-    /// When the window was last mostly in use. One that is not has shown nothing, and does not grow.
+    /// When the window was last mostly in use. It grows only then, since an unused window says
+    /// nothing about what the path carries.
     filled_at: Option<Time>,
     /// When the packets so far will have been paced out.
     paced_until: Time,
@@ -148,8 +151,8 @@ impl PathWindow {
     }
 
     /// A packet that was sent at `sent_at` is sent again because its ack is overdue. That is more
-    /// often a stall than a loss, so it counts only when the next ack shows which. But a window of
-    /// about a packet may see no ack until it has backed off.
+    /// often a stall than a loss, so it usually counts only once the next ack shows which. A window
+    /// of about one packet counts it at once, since it may get no ack until it has shrunk.
     pub(crate) fn on_silence(&mut self, sent_at: Time, now: Time) {
         if self.window < FEW {
             self.on_loss(sent_at, now);
@@ -223,7 +226,7 @@ impl PathWindow {
             self.window += if grows { clean * (gains.epsilon / self.window).min(1.0) } else { 0.0 };
             self.growth = Some(Cubic::after_cut(None, self.window, self.window, now));
         } else if grows {
-            let refills = self.judge.has_room(delivery.sent_at);
+            let refills = self.judge.has_spare_capacity(delivery.sent_at);
             let least = self.window + if refills { REFILL * clean } else { 0.0 };
             self.window = match &mut self.growth {
                 Some(cubic) => cubic
@@ -237,7 +240,7 @@ impl PathWindow {
     /// A packet that was sent at `sent_at` is lost. At most once a round trip, that costs a cut.
     pub(crate) fn on_loss(&mut self, sent_at: Time, now: Time) {
         if !self.judge.on_loss(sent_at) {
-            return self.try_for_hidden_queue(sent_at, now);
+            return self.start_trial_if_due(sent_at, now);
         }
         if let Some(cut) = self.cut.as_mut().filter(|cut| sent_at <= cut.at) {
             return cut.losses += 1;
@@ -245,13 +248,15 @@ impl PathWindow {
         self.trial = None;
         let (from, doubling) = (self.window, self.growth.is_none());
         self.cut = Some(Cut { at: now, undo: (from, self.growth), losses: 1 });
-        // A window that doubles has done so once more by the time that its loss shows.
+        // In slow start, the window has doubled once more by the time that the loss is noticed.
         let usual = if doubling || from < 1.0 { 0.5 } else { KEPT };
         self.window = (from * self.judge.share_to_keep().map_or(usual, |share| share.max(usual)))
             .max(MIN_WINDOW);
-        // The first packets come all at once, so their loss says little of the share that is ours.
+        // Packets before the first ack leave unpaced, so their loss says little about our fair
+        // share, and does not end slow start.
         if self.first_ack_at.is_some_and(|first| sent_at >= first) {
-            // A deep queue may be a rival's, who will not halve. There, all of it is tried again.
+            // After slow start the curve normally aims at the halved window. But a deep queue may
+            // be another sender's, which will not halve, so there it aims at the whole.
             let plateau =
                 if doubling && !self.judge.is_mostly_queue() { self.window } else { from };
             self.growth = Some(Cubic::after_cut(self.growth.as_ref(), plateau, self.window, now));
@@ -259,7 +264,7 @@ impl PathWindow {
         tracing::trace!(from, to = self.window, "loss cuts a path's window");
     }
 
-    fn try_for_hidden_queue(&mut self, sent_at: Time, now: Time) {
+    fn start_trial_if_due(&mut self, sent_at: Time, now: Time) {
         if let Some(rtt) = self.rtt.map(|rtt| rtt.smoothed())
             && self.growth.is_some()
             && self.trial.is_none()

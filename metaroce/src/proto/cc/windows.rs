@@ -8,8 +8,8 @@ use crate::wire::{Bits256, FlowId};
 
 /// However small the cap, one flow's trouble must not stop them all.
 const MIN_FLOWS_AT_CAP: u32 = 2;
-/// Where windows grow to fit any path, flows beyond this many are only for windows that need them.
-/// More would only shorten the trains.
+/// With adaptive congestion control, more flows than this are used only when the window is too
+/// large for these. Otherwise they would only shorten the trains.
 const SPREAD: u32 = 16;
 
 /// What one ack says about one flow.
@@ -43,7 +43,8 @@ pub(crate) struct Windows {
     fraction: f64,
     /// QWND_max.
     cap: u32,
-    /// Below this, QWND doubles each round trip: fast start or the paths would allow it.
+    /// Below this, QWND doubles each round trip, since fast start or the path windows already allow
+    /// that much.
     catch_up_to: u32,
     /// The new flow that gets all increases for now (7.4.2).
     chosen: Option<FlowId>,
@@ -189,8 +190,8 @@ impl Windows {
     /// Keeps the first `count` flows and shares the others' windows among them (8.5.6).
     pub(crate) fn keep_flows(&mut self, count: u16) {
         for flow in (count..self.flows.len() as u16).map(FlowId) {
-            let heir = FlowId(flow.0 % count);
-            self.set(heir, self.fwnd(heir) + self.fwnd(flow));
+            let recipient = FlowId(flow.0 % count);
+            self.set(recipient, self.fwnd(recipient) + self.fwnd(flow));
             self.set(flow, 0);
             self.inactive.set(flow.index(), false);
         }
@@ -221,11 +222,11 @@ impl Windows {
         }
     }
 
-    /// Moves up to `packets` from `donor`, which stays active, to `heir`.
-    fn transfer(&mut self, donor: FlowId, heir: FlowId, packets: u16) {
-        let moved = packets.min(self.fwnd(donor).saturating_sub(1)).min(self.headroom(heir));
+    /// Moves up to `packets` from `donor`, which stays active, to `recipient`.
+    fn transfer(&mut self, donor: FlowId, recipient: FlowId, packets: u16) {
+        let moved = packets.min(self.fwnd(donor).saturating_sub(1)).min(self.headroom(recipient));
         self.set(donor, self.fwnd(donor) - moved);
-        self.set(heir, self.fwnd(heir) + moved);
+        self.set(recipient, self.fwnd(recipient) + moved);
     }
 
     /// The active flow with the least window, if there are more flows than port pairs.
@@ -260,7 +261,8 @@ impl Windows {
 
     fn is_protected(&self, flow: FlowId) -> bool {
         let (id, fwnd) = (u32::from(flow.0), self.fwnd(flow));
-        // Otherwise the flows that are acknowledged first would lose all, and their planes idle.
+        // A flow keeps its even share of the cap. Otherwise the flows that are acknowledged first
+        // would lose all their window, and their planes would idle.
         let has_only_its_share = || {
             let flows = self.useful_flows(self.cap);
             let kept_by_others = self.active.saturating_sub(flows) * u32::from(self.floor);
@@ -325,10 +327,10 @@ impl Windows {
     fn share_at_cap(&mut self, donor: FlowId) {
         let useful = self.useful_flows(self.total);
         if u32::from(donor.0) >= useful && self.total == self.cap {
-            let heir = FlowId(donor.0 % useful as u16);
-            let moved = self.fwnd(donor).min(self.headroom(heir));
+            let recipient = FlowId(donor.0 % useful as u16);
+            let moved = self.fwnd(donor).min(self.headroom(recipient));
             self.set(donor, self.fwnd(donor) - moved);
-            self.set(heir, self.fwnd(heir) + moved);
+            self.set(recipient, self.fwnd(recipient) + moved);
         } else if let Some(chosen) = self.bootstrapping()
             && self.fwnd(donor) > self.fwnd(chosen) + 1
         {

@@ -53,7 +53,7 @@ impl Engine {
     /// Asks for a completion on `cq`, with `wr_id` and queue pair zero, once a survey has settled.
     pub fn announce_survey(&mut self, id: SurveyId, cq: CqId, wr_id: u64) {
         self.step_survey(id, |survey| {
-            survey.audience.push((cq, wr_id));
+            survey.announce_to.push((cq, wr_id));
             Vec::new()
         });
     }
@@ -80,14 +80,14 @@ impl Engine {
             let probes = event(survey);
             self.fresh_echo |= was_searching && !survey.is_searching();
             if !survey.is_searching() {
-                survey.audience.drain(..).for_each(|(cq, wr_id)| stores.announce(cq, wr_id));
+                survey.announce_to.drain(..).for_each(|(cq, wr_id)| stores.announce(cq, wr_id));
             }
             pins.replace(&before, survey.in_use());
             peers.follow(id, survey.in_use());
             (probes, survey.plan().names)
         };
         let Some((probes, names)) = surveys.change(id, step) else { return };
-        let names = self.host.surveys.spell(names);
+        let names = self.host.surveys.probe_names(names);
         probes.iter().for_each(|probe| self.send_probe(id, probe, names));
     }
 

@@ -36,8 +36,9 @@ pub(crate) struct PeerId(usize);
 /// What shows that two connections have one peer.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Identity {
-    /// The survey that they share, which may change the pairs, and their MTU. A survey that is
-    /// repeated can prove a pair for later connections that is too narrow for earlier ones.
+    /// The survey that they share, which may change the pairs, and their MTU. The MTU counts
+    /// because a repeated survey can prove a pair for later connections that is too narrow for
+    /// earlier ones.
     Survey(SurveyId, Mtu),
     Pairs(Vec<PortPair>),
 }

@@ -47,8 +47,9 @@ impl Silence {
 
     /// A queue pair has timed out. The peer last acknowledged anything at `acked_at`.
     ///
-    /// If a silence starts, returns the queue pair that is best placed to show it false. The others
-    /// may fail for reasons of their own, and it would wait long for its turn among them.
+    /// If a silence starts, returns the queue pair that was answered last, to probe the peer at
+    /// once. The others may fail for reasons of their own, and this one would wait long for its
+    /// turn.
     pub(crate) fn on_timeout(&mut self, acked_at: Time, now: Time) -> Option<QpNum> {
         if self.is_on || now - acked_at.max(self.ended_at) < QUIET {
             return None;

@@ -100,8 +100,8 @@ impl Receiver {
         let state = &mut self.flows[flow];
         let screening = state.window.screen(meth.fsn, meth.una);
         let fresh = state.freshness.admits(meth, screening == Screening::New, now);
-        // A stale packet draws no ack. That would echo the last timestamp that was believed, and a
-        // sender that is doubted wrongly would take its age for the round trip and retry ever slower.
+        // A stale packet draws no ack, since that would echo an older timestamp. If the packet was
+        // in fact new, its sender would measure too long a round trip and retry ever more slowly.
         if fresh {
             self.latest = Some((flow, *arrival, now));
         }

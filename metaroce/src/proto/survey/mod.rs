@@ -1,7 +1,7 @@
-//! Proving the ways to a peer device before any data takes them.
+//! Finding out which port pairs reach a peer device, and at what MTU, before any data is sent.
 //!
 //! A survey sends two kinds of probe. An *echo* (8.7.1) travels as data does, from any source port
-//! to the listening one, and any make of device answers it. A *knock* goes from listening port to
+//! to the listening one, and any implementation answers it. A *knock* goes from listening port to
 //! listening port and is answered where it came from, so it also passes NAT and firewalls that let
 //! only replies in. A path that only knocks pass is *pinned*: all its packets travel as they do.
 //!
@@ -37,9 +37,9 @@ pub struct SurveyId(pub(crate) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Names {
-    /// Nothing, so the peer must be where it says that it is.
+    /// No names were exchanged, so the peer is known only at the addresses that it gave.
     Unknown,
-    /// The peer's [`device_name`](super::Engine::device_name). It has ours.
+    /// The peer's [`device_name`](super::Engine::device_name). It knows ours too.
     Device(u64),
     /// Our queue pair and the peer's.
     QueuePairs(QpNum, QpNum),
@@ -55,7 +55,7 @@ pub struct SurveyPlan {
     pub spares: Vec<PortPair>,
     /// The largest MTU to prove.
     pub mtu: Mtu,
-    /// How the peer's knocks are known.
+    /// What the peer's knocks are recognised by.
     pub names: Names,
 }
 
@@ -72,7 +72,7 @@ impl SurveyPlan {
     }
 }
 
-/// What set-up found out about one way to the peer.
+/// What set-up found out about one path to the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PathReport {
@@ -102,7 +102,8 @@ pub struct Findings {
     pub mtu: Option<Mtu>,
     /// The peer's ports that knocks came from.
     pub heard: PortSet,
-    /// Whether the peer ends every plain send with Send Last. Only this library says.
+    /// Whether the peer ends every plain send with Send Last. It is `None` if no knock was
+    /// answered, as with other implementations.
     pub sends_last: Option<bool>,
 }
 
@@ -110,7 +111,7 @@ pub struct Findings {
 struct Entry {
     survey: Survey,
     holders: u32,
-    /// Its place in the timers.
+    /// The deadline under which it is listed in the timers.
     armed: Option<Time>,
 }
 
@@ -122,7 +123,7 @@ pub(crate) struct Surveys {
     entries: FxHashMap<SurveyId, Entry>,
     /// Those that further connections may share.
     by_plan: FxHashMap<SurveyPlan, SurveyId>,
-    /// By what the peer's knocks call their sender and us.
+    /// Indexed by the names that the peer's knocks carry: its own, then ours.
     by_names: BTreeSet<([u64; 2], SurveyId)>,
     timers: BTreeSet<(Time, SurveyId)>,
     started: u64,
@@ -152,7 +153,7 @@ impl Surveys {
     }
 
     /// What our probes call us and the peer.
-    pub(crate) fn spell(&self, names: Names) -> [u64; 2] {
+    pub(crate) fn probe_names(&self, names: Names) -> [u64; 2] {
         match names {
             Names::Unknown => [0, 0],
             Names::Device(theirs) => [self.name, theirs],
@@ -175,7 +176,7 @@ impl Surveys {
         self.started += 1;
         let id = SurveyId(self.started);
         if plan.names != Names::Unknown {
-            let [ours, theirs] = self.spell(plan.names);
+            let [ours, theirs] = self.probe_names(plan.names);
             self.by_names.insert(([theirs, ours], id));
         }
         let survey = Survey::new(plan, limit, now);
@@ -201,7 +202,7 @@ impl Surveys {
         }
         let Entry { survey, armed, .. } = self.entries.remove(&id)?;
         let (plan, [ours, theirs]) =
-            (survey.plan().for_any_connection(), self.spell(survey.plan().names));
+            (survey.plan().for_any_connection(), self.probe_names(survey.plan().names));
         if self.by_plan.get(&plan) == Some(&id) {
             self.by_plan.remove(&plan);
         }
@@ -222,8 +223,8 @@ impl Surveys {
             self.timers.remove(&(before, id));
         }
         self.timers.extend(armed.map(|at| (at, id)));
-        // Containers on different hosts have one address. Without a device's name, only an answer
-        // from that very address shows that further connections to it have the same peer.
+        // Containers on different hosts may have the same address. Without a device's name, only an
+        // answer from that very address shows that further connections to it have the same peer.
         if !matches!(survey.plan().names, Names::QueuePairs(..)) || survey.is_direct() {
             self.by_plan.entry(survey.plan().for_any_connection()).or_insert(id);
         }

@@ -23,7 +23,7 @@ pub(crate) enum Style {
 /// One packet that a survey sends, or the answer to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Probe {
-    /// Its place among the survey's ways.
+    /// The index of the port pair under test, among the survey's ways.
     pub way: u16,
     pub port: u8,
     pub style: Style,

@@ -9,17 +9,18 @@ use super::{Findings, Names, PathReport, SurveyPlan};
 use crate::proto::{CqId, PortPair, Time};
 use crate::wire::{Mtu, PortSet};
 
-/// How often a search takes stock. A late look counts as one on time, so a stall of our own process
-/// does not pass for the network's silence.
+/// How often a search checks whether it knows enough. A late check adds little to the time waited,
+/// so that a stall of our own process is not mistaken for silence of the network.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// The longest waits between two probes of a way, while searching and afterwards. The second keeps
 /// a NAT's mapping alive too.
 const SEARCH_WAIT: Duration = Duration::from_millis(80);
 const UPKEEP_WAIT: Duration = Duration::from_secs(1);
-/// Once a way is proven, how long the others get: in all, and in its round trips. They can join
-/// later, but then have no say in the MTU.
-const FOR_THE_SILENT: (Duration, u32) = (Duration::from_millis(80), 4);
-const FOR_THE_ANSWERING: (Duration, u32) = (Duration::from_secs(1), 24);
+/// Once a way is proven, how long the search waits for the others, if they are silent and if they
+/// answer: a time, or that many round trips if longer. They can join later, but do not affect the
+/// MTU then.
+const WAIT_FOR_SILENT: (Duration, u32) = (Duration::from_millis(80), 4);
+const WAIT_FOR_ANSWERING: (Duration, u32) = (Duration::from_secs(1), 24);
 /// How long a search goes on beyond its limit while there are answers and nothing is proven.
 const OVERTIME: Duration = Duration::from_secs(5);
 
@@ -39,8 +40,8 @@ pub(crate) struct Survey {
     sends_last: Option<bool>,
     /// The paths that queue pairs are to use. It is empty until one is proven.
     in_use: Vec<PathReport>,
-    /// Where to announce its end, and with which `wr_id`.
-    pub audience: Vec<(CqId, u64)>,
+    /// The completion queues that are told when it settles, each with a `wr_id`.
+    pub announce_to: Vec<(CqId, u64)>,
 }
 
 impl Survey {
@@ -48,8 +49,8 @@ impl Survey {
     pub(super) fn new(plan: SurveyPlan, limit: Duration, now: Time) -> Self {
         let ways = plan.pairs.iter().chain(&plan.spares).map(|&ends| Way::new(ends, now)).collect();
         let (phase, heard) = (Phase::Settled { at: now, mtu: None }, PortSet::default());
-        let (in_use, audience) = Default::default();
-        let mut survey = Self { plan, ways, phase, heard, sends_last: None, in_use, audience };
+        let (in_use, announce_to) = Default::default();
+        let mut survey = Self { plan, ways, phase, heard, sends_last: None, in_use, announce_to };
         survey.search(limit, now);
         survey
     }
@@ -97,7 +98,7 @@ impl Survey {
         if self.is_searching() { way.is_measured(goal) } else { way.passes() >= Some(goal) }
     }
 
-    /// For each pair of the plan, the way that is `good` and serves as it.
+    /// For each pair of the plan, its own way if that is `good`, or else a good spare.
     fn choose(&self, good: impl Fn(&Way) -> bool) -> Vec<Option<usize>> {
         let pairs = self.plan.pairs.len();
         let mut chosen: Vec<_> =
@@ -170,7 +171,7 @@ impl Survey {
         if let Phase::Searching { waited, looked_at, .. } = &mut self.phase {
             *waited += (now - std::mem::replace(looked_at, now)).min(2 * LOOK_EVERY);
         }
-        self.take_stock(now);
+        self.evaluate(now);
         let mut due = self.wanted();
         due.retain(|&way| self.ways[way].due <= now);
         due.into_iter().flat_map(|way| self.round(way, now)).collect()
@@ -189,7 +190,7 @@ impl Survey {
         self.sends_last = sends_last.or(self.sends_last);
         self.ways[way].confirm(probe.to);
         let is_news = self.ways[way].on_answer((probe.style, probe.size), rtt, nat);
-        self.take_stock(now);
+        self.evaluate(now);
         if is_news { self.round(way, now) } else { Vec::new() }
     }
 
@@ -207,7 +208,7 @@ impl Survey {
     }
 
     /// Ends the search if enough is known, and decides which paths are used.
-    fn take_stock(&mut self, now: Time) {
+    fn evaluate(&mut self, now: Time) {
         if let Phase::Searching { waited, limit, .. } = self.phase {
             let mut chosen = self.choose(|way| self.is_proven(way));
             if waited < self.worth_waiting(&chosen, limit) {
@@ -227,11 +228,11 @@ impl Survey {
         }
     }
 
-    /// How long a search should last in all, that has `chosen` these ways so far.
+    /// How long the search should last in all, given the ways `chosen` so far.
     fn worth_waiting(&self, chosen: &[Option<usize>], limit: Duration) -> Duration {
         let is_answering = |way| self.has_room_for(way, chosen) && self.rtt(way).is_some();
         let answering = (0..self.ways.len()).any(is_answering);
-        let (least, trips) = if answering { FOR_THE_ANSWERING } else { FOR_THE_SILENT };
+        let (least, trips) = if answering { WAIT_FOR_ANSWERING } else { WAIT_FOR_SILENT };
         match chosen.iter().flatten().filter_map(|&way| self.rtt(way)).max() {
             Some(_) if !chosen.contains(&None) => Duration::ZERO,
             Some(rtt) => least.max(rtt * trips).min(limit + OVERTIME),

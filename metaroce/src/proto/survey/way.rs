@@ -1,4 +1,4 @@
-//! One port pair under test: what its answers show, and which probes would show more.
+//! A *way* is one port pair under test: what its answers show, and which probes would show more.
 
 use std::net::SocketAddr;
 use std::time::Duration;
