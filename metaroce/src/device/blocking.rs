@@ -32,7 +32,8 @@ impl<N: Network> Driver<N> {
         {
             return Some(found);
         }
-        // A caller that will not sleep must not hand over: in a loop, it would ring each time.
+        // A caller that will not sleep must not hand over, or a loop of such calls would wake the
+        // standby thread each time.
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return self.with(|engine, _| take(engine));
         }

@@ -9,7 +9,8 @@ use crate::psp::packet::OVERHEAD;
 use crate::udp::Sockets;
 use crate::wire::Mtu;
 
-/// The least ω that a socket buffer is measured against, since a process is never quicker.
+/// The least time that a socket buffer must cover, whatever ω is. A process cannot be relied on to
+/// read sooner.
 const MIN_HEADROOM: Duration = Duration::from_micros(50);
 
 /// How a device is opened.

@@ -11,7 +11,7 @@ use std::fmt::Debug;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::aftermath::Aftermath;
+use super::deferred::Deferred;
 use super::pace::Pace;
 use super::sync::{AtomicBool, Mutex, MutexGuard, Ordering, unlock_fair};
 use super::waiters::{Ticket, Waiters};
@@ -110,7 +110,7 @@ impl<N: Network> Core<N> {
     }
 
     /// Whether the engine needs attention before the standby thread would wake by itself.
-    fn is_overslept(&self) -> bool {
+    fn would_oversleep(&self) -> bool {
         let Standby::Watching(until) = self.standby else { return false };
         self.engine.wants_transmit()
             || self.next_deadline().is_some_and(|due| until.is_none_or(|until| due < until))
@@ -163,13 +163,13 @@ impl<N: Network> Driver<N> {
         mut core: Guard<'a, N>,
         ring: bool,
     ) {
-        let (mut aftermath, Core { engine, waiters, .. }) = (Aftermath::default(), &mut *core);
-        aftermath.collect(engine, waiters);
-        let errands = waiters.has_errands();
-        if errands {
+        let (mut deferred, Core { engine, waiters, .. }) = (Deferred::default(), &mut *core);
+        deferred.collect(engine, waiters);
+        let any_due = waiters.has_due_subscribers();
+        if any_due {
             self.driven.store(false, Ordering::Relaxed);
         }
-        let ring = ring || errands || core.is_overslept();
+        let ring = ring || any_due || core.would_oversleep();
         if ring {
             core.standby = Standby::Alert;
         }
@@ -177,7 +177,7 @@ impl<N: Network> Driver<N> {
         if ring {
             self.bell.ring();
         }
-        aftermath.run();
+        deferred.run();
     }
 
     /// Repeats `step` until it gives something. Whoever waits for the lock goes between two steps.
@@ -241,9 +241,11 @@ impl<N: Network> Driver<N> {
         if driving {
             self.driven.store(true, Ordering::Relaxed);
         }
-        // Left watching, the standby thread would be woken in vain by each packet that we take.
+        // If it went on watching the sockets, each packet that we take would wake the standby
+        // thread in vain.
         let watching = core.standby != Standby::Alert;
-        // Even waking to look takes the caller's core for longer than a round trip.
+        // Prolong the standby thread's nap: even waking to look would take the caller's core for
+        // longer than a round trip.
         let prolong = driving && found.is_none() && core.pace.is_due(now, NAP);
         self.unlock(core, driving && watching);
         if prolong {
@@ -263,7 +265,7 @@ impl<N: Network> Driver<N> {
 
     /// The standby thread. It returns once the device is closed and has nothing left to answer.
     pub(super) fn stand_by(&self) {
-        let mut errands = Vec::new();
+        let mut subscribers = Vec::new();
         loop {
             if self.driven.swap(false, Ordering::Relaxed) {
                 self.bell.nap(NAP);
@@ -279,10 +281,10 @@ impl<N: Network> Driver<N> {
             let now = core.network.now();
             let moved = core.turn(now);
             let Core { engine, waiters, .. } = &mut *core;
-            waiters.take_errands(engine, &mut errands);
-            if !errands.is_empty() {
+            waiters.take_due_subscribers(engine, &mut subscribers);
+            if !subscribers.is_empty() {
                 self.give_way(core);
-                errands.drain(..).for_each(Waker::wake);
+                subscribers.drain(..).for_each(Waker::wake);
                 continue;
             }
             if core.closing

@@ -4,9 +4,9 @@
 //! timers and transmission. A standby thread covers for callers that stop or block, so that
 //! one-sided operations advance without them. See `driver` for how the two hand over.
 
-mod aftermath;
 mod blocking;
 mod config;
+mod deferred;
 mod driver;
 mod network;
 mod pace;
@@ -187,8 +187,9 @@ impl Device {
         drop(self.driver.resume(signal, ticket));
     }
 
-    /// Has `waker` called each time that `signal` comes, or nobody. Only the standby thread calls
-    /// it, between two turns, so it may take locks that callers hold while they call the device.
+    /// Has `waker` called each time that `signal` comes, or with `None` ends that. Only the standby
+    /// thread calls it, between two turns, so it may take locks that callers hold while they call
+    /// the device.
     #[doc(hidden)] // For the async layer.
     pub fn subscribe(&self, signal: Notification, waker: Option<Waker>) {
         self.driver.with_waiters(|waiters| waiters.subscribe(signal, waker));
@@ -206,7 +207,7 @@ impl Device {
         self.driver.in_steps(step)
     }
 
-    /// What the sockets have done and suffered.
+    /// The sockets' counters of calls, errors and drops.
     pub fn socket_counters(&self) -> SocketCounters {
         self.driver.with_network(|network| network.sockets().counters())
     }
@@ -216,7 +217,8 @@ impl Device {
         self.driver.with_network(|network| network.psp_counters())
     }
 
-    /// The latest peer that seemed not to share our key, or our lack of one. Nothing proves it.
+    /// The latest peer that seemed to have another key, to have none while we do, or to have one
+    /// while we do not. It is only a hint, since such packets cannot be authenticated.
     pub fn key_mismatch(&self) -> Option<(SocketAddr, Mismatch)> {
         self.driver.with_network(|network| network.mismatches().latest())
     }

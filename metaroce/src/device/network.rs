@@ -27,7 +27,7 @@ pub(super) struct UdpNetwork {
     stage: Stage,
     /// With a key, packets go through this and not through the stage.
     sealed: Option<Box<Sealed>>,
-    /// Without one, the peers that seem to have one.
+    /// If we have no key, the peers that seem to have one.
     keyed_peers: Mismatches,
     batch: Batch,
     origin: Instant,
@@ -156,8 +156,8 @@ impl Network for UdpNetwork {
             self.bell.streaming.store(now < self.streaming_until, Ordering::Relaxed);
             return Intake::Nothing;
         }
-        // The thread may have been held up since `now`. An ack that came meanwhile would show a round
-        // trip shorter than the path's, and all later ones would pass for a queue.
+        // The thread may have been held up since `now`. An ack that came meanwhile would show a
+        // round trip shorter than the path's, and all later ones would look like a queue.
         let now = self.now();
         match &mut self.sealed {
             Some(sealed) => sealed.receive(engine, &mut self.batch, now),

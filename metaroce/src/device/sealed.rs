@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use smallvec::SmallVec;
 
+use super::stage::SEND_COST;
 use crate::proto::limits::MAX_TRAIN_BYTES;
 use crate::proto::{Arrival, Engine, Outlet, Payload, Route, Time};
 use crate::psp::packet::{HEADER_LEN, OVERHEAD};
@@ -11,8 +12,6 @@ use crate::psp::{Expects, Guard, Mismatch, Opened, Path, Source, Transmit, Way};
 use crate::udp::{Batch, Sockets, Train};
 use crate::wire::{self, Body, ControlKind, Header};
 
-/// What a system call costs, in bytes of a transmit budget.
-const SEND_COST: usize = 4096;
 /// The packets of a usual batch. A larger one allocates.
 const BATCH_PACKETS: usize = 256;
 
@@ -39,27 +38,27 @@ impl Sealed {
         self.owes_datagram && self.guard.is_holding()
     }
 
-    /// Opens the packets of `batch`, and gives the engine those that are proven.
+    /// Opens the packets of `batch`, and gives the engine those that are authentic.
     pub(super) fn receive(&mut self, engine: &mut Engine, batch: &mut Batch, now: Time) {
         self.guard.handle_timeout(now);
-        let mut doorway = Doorway { engine, guard: &mut self.guard, now, admitted: None };
+        let mut inlet = Inlet { engine, guard: &mut self.guard, now, admitted: None };
         // Acks first: one that trails a reply must complete the request before the reply completes.
         let mut others = SmallVec::<[_; BATCH_PACKETS]>::new();
         for (seen, datagrams) in batch.iter_mut() {
             for datagram in datagrams {
-                match doorway.guard.open(now, seen.port, seen.from, datagram) {
+                match inlet.guard.open(now, seen.port, seen.from, datagram) {
                     Opened::Packet(path, packet) if wire::is_ack(packet) => {
-                        doorway.deliver(path, &seen, packet);
+                        inlet.deliver(path, &seen, packet);
                     }
                     Opened::Packet(path, packet) => others.push((path, seen, packet)),
                     Opened::Unsealed(datagram) if wire::decode(datagram).is_ok() => {
-                        doorway.guard.mismatches_mut().note(seen.from, Mismatch::TheyHaveNone);
+                        inlet.guard.mismatches_mut().note(seen.from, Mismatch::TheyHaveNone);
                     }
                     Opened::Unsealed(_) | Opened::Nothing => {}
                 }
             }
         }
-        others.iter().for_each(|(path, seen, packet)| doorway.deliver(*path, seen, packet));
+        others.iter().for_each(|(path, seen, packet)| inlet.deliver(*path, seen, packet));
     }
 
     /// Seals and sends the engine's packets, about `budget` bytes at most, and the guard's own.
@@ -124,7 +123,7 @@ fn send(sockets: &mut Sockets, Way { path, source, tos }: Way, segment: usize, b
 }
 
 /// Where opened packets enter the engine.
-struct Doorway<'a> {
+struct Inlet<'a> {
     engine: &'a mut Engine,
     guard: &'a mut Guard,
     now: Time,
@@ -132,7 +131,7 @@ struct Doorway<'a> {
     admitted: Option<(Path, [wire::QpNum; 2])>,
 }
 
-impl Doorway<'_> {
+impl Inlet<'_> {
     #[inline]
     fn deliver(&mut self, path: Path, seen: &Arrival, packet: &[u8]) {
         let packet = match wire::decode_covered(packet) {
@@ -146,7 +145,7 @@ impl Doorway<'_> {
         }
         self.admitted = claim;
         // The ICV does not cover addresses, so the key says where the packet is from. The source
-        // port only spreads our answers over ours.
+        // port is not authenticated, but it only picks the source port of our answers.
         let from = SocketAddr::new(path.peer().ip(), seen.from.port());
         self.engine.handle_packet(
             self.now,

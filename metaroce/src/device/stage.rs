@@ -10,7 +10,7 @@ use crate::udp::{Sockets, Train};
 use crate::wire::{self, Header};
 
 /// What a system call costs, in bytes of a transmit budget.
-const SEND_COST: usize = 4096;
+pub(super) const SEND_COST: usize = 4096;
 /// A shorter payload is cheaper to copy than to hand to the kernel as a part of its own.
 const WORTH_LENDING: usize = 2048;
 /// The most payloads of that length in a train.
@@ -27,7 +27,7 @@ pub(super) struct Stage {
     pub spent: usize,
 }
 
-/// A payload that the kernel takes from where it is, and the place in the stage that it stands for.
+/// A payload that the kernel takes from where it is, and the offset in the stage where it belongs.
 #[derive(Clone, Copy)]
 struct Lent<'a> {
     at: usize,

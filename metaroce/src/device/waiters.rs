@@ -21,7 +21,7 @@ pub(super) struct Waiters {
     /// Wakers that only the standby thread calls, each time that their signal comes.
     subscribers: FxHashMap<Notification, Waker>,
     /// The subscribers whose signal has come.
-    errands: Vec<Waker>,
+    due: Vec<Waker>,
     /// The other wakers whose signal has come.
     woken: Woken,
 }
@@ -62,17 +62,17 @@ impl Waiters {
 
     /// Has the standby thread call the subscriber of `signal`, if there is one.
     pub(super) fn call_subscriber(&mut self, signal: Notification) {
-        self.errands.extend(self.subscribers.get(&signal).cloned());
+        self.due.extend(self.subscribers.get(&signal).cloned());
     }
 
-    pub(super) fn has_errands(&self) -> bool {
-        !self.errands.is_empty()
+    pub(super) fn has_due_subscribers(&self) -> bool {
+        !self.due.is_empty()
     }
 
-    /// Appends the subscribers that are due to `errands`, in the order of their signals.
-    pub(super) fn take_errands(&mut self, engine: &mut Engine, errands: &mut Vec<Waker>) {
+    /// Appends the subscribers that are due to `out`, in the order of their signals.
+    pub(super) fn take_due_subscribers(&mut self, engine: &mut Engine, out: &mut Vec<Waker>) {
         self.listen(engine);
-        errands.append(&mut self.errands);
+        out.append(&mut self.due);
     }
 
     /// Takes the wakers whose signal has come.

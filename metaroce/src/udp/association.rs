@@ -20,7 +20,7 @@ pub(super) struct Association {
 }
 
 impl Association {
-    /// Notes a train for `to`, and connects `socket` if that has become its habit.
+    /// Notes a train for `to`, and connects `socket` once enough in a row have gone there.
     pub(super) fn note(&mut self, socket: &Socket, to: SocketAddr) {
         let streak = self.latest.filter(|(addr, _)| *addr == to).map_or(0, |(_, streak)| streak);
         self.latest = Some((to, streak.saturating_add(1)));

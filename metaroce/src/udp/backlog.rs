@@ -35,7 +35,7 @@ impl Backlog {
     /// Offers the trains in order to `send`, until it hands back an unsent tail.
     pub(super) fn flush(&mut self, mut send: impl for<'a> FnMut(&Train<'a>) -> Option<&'a [u8]>) {
         while let Some((train, len)) = self.trains.front_mut() {
-            // This happens once in a lap of the ring.
+            // The train wraps around the end of the ring, which happens once in each lap.
             if self.bytes.as_slices().0.len() < *len {
                 self.bytes.make_contiguous();
             }

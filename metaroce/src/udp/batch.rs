@@ -176,7 +176,8 @@ impl fmt::Debug for Batch {
     }
 }
 
-/// Without all of its control messages, a buffer's datagrams cannot be told apart.
+/// Whether data or control messages were cut off. Without the latter, a buffer's datagrams cannot
+/// be told apart.
 fn is_truncated(envelope: &Envelope) -> bool {
     envelope.flags & (libc::MSG_TRUNC | libc::MSG_CTRUNC) != 0
 }

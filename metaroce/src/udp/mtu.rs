@@ -22,7 +22,7 @@ pub fn route_payload(from: &Plane, to: IpAddr) -> io::Result<usize> {
         IpAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_MTU, 20, 65_535),
         IpAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_MTU, 40, 65_535 + 40),
     };
-    // gVisor lacks the option. Set-up tries what this promises in any case.
+    // gVisor lacks the option. A guess is safe, since set-up probes the MTU in any case.
     let mtu = match sys::option::<u32>(&socket, level, name) {
         Ok(mtu) => mtu as usize,
         Err(_) => from.query_interface().map_or(ETHERNET_MTU, |interface| interface.link_mtu),

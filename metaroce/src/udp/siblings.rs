@@ -18,8 +18,8 @@ const MAX_FOR_A_PLANE: usize = 8;
 /// The most listening sockets of a device.
 pub(super) const MAX_LISTENERS: usize = 32;
 
-/// Adds as many to the one that each of the `planes` has in `listeners` as to each other. So a
-/// socket's place, modulo the number of planes, is its plane.
+/// `listeners` comes with one socket for each plane. This adds the same number for each, in the
+/// planes' order, so that a socket's index modulo the number of planes is its plane.
 pub(super) fn add(
     listeners: &mut Vec<Socket>,
     planes: &[Plane],
@@ -29,7 +29,8 @@ pub(super) fn add(
     let each = listeners.iter().map(listener::capacity).min().unwrap_or(PLENTY);
     let wanted =
         PLENTY.div_ceil(each.max(1)).min(MAX_FOR_A_PLANE).min(MAX_LISTENERS / planes.len());
-    // The first was bound without this, which showed that no other device has the port.
+    // The first socket was bound without `SO_REUSEPORT`, to be sure that no other device has the
+    // port.
     if wanted < 2
         || !listeners.iter().all(|first| optional("SO_REUSEPORT", first.set_reuse_port(true)))
     {
@@ -52,8 +53,9 @@ pub(super) fn add(
     }
 }
 
-/// A sender's source ports follow each other, so this spreads its flows evenly, which the kernel's
-/// own hash would not. Either way a flow keeps to one socket, and so keeps its order.
+/// Has the kernel pick the socket by source port modulo `count`. A sender's ports are consecutive,
+/// so this spreads its flows evenly, which the kernel's own hash would not. A flow still keeps to
+/// one socket, and so keeps its order.
 fn spread_by_source_port(first: &Socket, plane: &Plane, count: usize) -> io::Result<()> {
     let ip_header = if plane.addr.is_ipv4() { 20 } else { 40 };
     let mut program = [

@@ -34,7 +34,7 @@ pub(crate) struct SocketOptions {
 #[derive(Debug)]
 pub(crate) struct Sockets {
     udp_port: u16,
-    /// One of each plane, in their order, and then any number of such rounds.
+    /// The same number for each plane. An index modulo the number of planes is the socket's plane.
     listeners: Vec<Arc<Socket>>,
     readiness: Readiness,
     gro: PortSet,
@@ -116,8 +116,9 @@ impl Sockets {
         self.sender.send(train, &mut self.counters);
     }
 
-    /// Sends `train` with the bytes of `parts` in place of its own, if nothing is in the way of
-    /// that. Otherwise it says so and counts no loss, and the train is for [`send`](Self::send).
+    /// Sends `train` with the bytes of `parts` in place of its own, if that works at once.
+    /// Otherwise it returns false and counts no loss, and the caller should pass the whole train to
+    /// [`send`](Self::send).
     pub(crate) fn try_send_parts(&mut self, train: &Train<'_>, parts: &[IoSlice<'_>]) -> bool {
         self.sender.try_send_parts(train, parts, &mut self.counters)
     }

@@ -43,7 +43,7 @@ impl SendSocket {
         Outgoing::new(train.to.is_ipv4(), tos, segmented.then_some(train.segment as u16))
     }
 
-    /// Sends `parts` the way of `train`, with one system call.
+    /// Sends `parts` to `train`'s address and in its class, with one system call.
     pub(super) fn send(
         &self,
         train: &Train<'_>,

@@ -4,10 +4,10 @@
 //! loom's types, and run the real engine on a mock network. Time stands still unless a model lets
 //! it pass, so no timer hides a lost wake-up: loom reports it as a deadlock.
 
-#[path = "../../src/device/aftermath.rs"]
-mod aftermath;
 #[path = "../../src/device/blocking.rs"]
 mod blocking;
+#[path = "../../src/device/deferred.rs"]
+mod deferred;
 #[path = "../../src/device/driver.rs"]
 mod driver;
 #[path = "../../src/device/pace.rs"]

@@ -13,7 +13,7 @@ use super::*;
 
 const FAMILIES: [&str; 2] = ["127.0.0.1", "::1"];
 /// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const HANG: Duration = Duration::from_secs(30);
 
 /// Options with ports that no other test of this process uses, below the ephemeral range.
 fn options() -> SocketOptions {
@@ -80,7 +80,7 @@ impl Loop {
     fn take(&mut self, count: usize) -> Vec<Datagram> {
         let mut all = Vec::new();
         while all.len() < count {
-            let wake = self.sockets.sleeper().watch(Some(PATIENCE));
+            let wake = self.sockets.sleeper().watch(Some(HANG));
             assert_ne!(wake, Wake::default(), "{} of {count} datagrams arrived", all.len());
             self.sockets.link_states();
             self.sockets.receive(&mut self.batch);

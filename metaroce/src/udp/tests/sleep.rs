@@ -33,10 +33,10 @@ fn another_thread_wakes_a_watch() {
             cause(&mut net);
             net
         });
-        let wake = sleeper.watch(Some(PATIENCE));
+        let wake = sleeper.watch(Some(HANG));
         let _net = waker.join().unwrap();
         // One of the host's links may have changed first.
-        assert!(seen(wake) || wake.link_changed && seen(sleeper.watch(Some(PATIENCE))));
+        assert!(seen(wake) || wake.link_changed && seen(sleeper.watch(Some(HANG))));
     }
 }
 

@@ -10,12 +10,12 @@ use super::waiters::{Waiters, Woken};
 use crate::proto::{Discard, Engine};
 
 #[derive(Default)]
-pub(super) struct Aftermath {
+pub(super) struct Deferred {
     woken: Woken,
     discards: SmallVec<[Discard; 8]>,
 }
 
-impl Aftermath {
+impl Deferred {
     /// Takes it from the locked device.
     #[inline]
     pub(super) fn collect(&mut self, engine: &mut Engine, waiters: &mut Waiters) {
