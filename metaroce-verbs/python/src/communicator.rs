@@ -86,6 +86,8 @@ impl Communicator {
         let handle = Handle::new(py.detach(move || inner.run_for(request, limit)), item.elements());
         if block {
             handle.finish(py)?;
+        } else {
+            handle.require_begun()?;
         }
         Ok(handle)
     }
@@ -170,6 +172,14 @@ impl Communicator {
     #[pyo3(signature = (*_exception))]
     fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyAny>) {
         self.close(py);
+    }
+
+    /// Raises unless the type of `data` has this reduction. Nothing is sent.
+    fn _require_reduction(&self, data: Operand, op: &str) -> PyResult<()> {
+        let item = Operand::common_item(&[&data])?;
+        let (op, nothing) = (item.op(op)?, Operand::default().into_target()?);
+        let mut request = with_element!(item, |T| Request::all_reduce::<T>(nothing, op));
+        self.inner()?.check(&mut request).map_err(raise)
     }
 
     /// Replaces `data` with the reduction of all ranks' `data`. All get the same bits.

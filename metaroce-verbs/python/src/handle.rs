@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 
 use crate::error::{Failure, Seconds};
 use crate::memory::{Source, Target};
+use crate::owner::postponing_finalizers;
 use crate::process::{ProcessBound, interruptibly};
 
 /// The sender of a message that was received, and its elements.
@@ -64,7 +65,8 @@ enum State {
 /// A call that was made. Dropping it lets the call go on, but withdraws a receive that has no message.
 #[pyclass(frozen, module = "metaroce")]
 pub(crate) struct Handle {
-    /// Threads that wait share it, and none needs the interpreter while it holds it.
+    /// Threads that wait share it. No Python code may run while it is held, so a thread that
+    /// calls the library under it either frees the interpreter or postpones finalizers.
     state: ProcessBound<RwLock<State>>,
     elements_per_item: usize,
 }
@@ -77,13 +79,26 @@ impl Handle {
 
     /// Says whether the call has ended. If not, `waker` is woken when it has.
     pub(crate) fn poll(&self, waker: &Waker) -> PyResult<bool> {
-        let mut state = self.state.get()?.write();
-        if let State::Running(call) = &mut *state
-            && let Poll::Ready(outcome) = call.poll(waker)
-        {
-            *state = State::Ended(outcome);
-        }
-        Ok(matches!(*state, State::Ended(_)))
+        let state = self.state.get()?;
+        Ok(postponing_finalizers(|| {
+            let mut state = state.write();
+            if let State::Running(call) = &mut *state
+                && let Poll::Ready(outcome) = call.poll(waker)
+            {
+                *state = State::Ended(outcome);
+            }
+            matches!(*state, State::Ended(_))
+        }))
+    }
+
+    /// Raises if the library has refused to begin the call, of which no other rank then knows.
+    pub(crate) fn require_begun(&self) -> PyResult<()> {
+        self.poll(Waker::noop())?;
+        let refusal = match &*self.state.get()?.read() {
+            State::Ended(Err(refusal @ Failure::Usage(_))) => refusal.clone(),
+            _ => return Ok(()),
+        };
+        Err(refusal.into())
     }
 
     fn outcome(&self) -> PyResult<Envelope> {
@@ -116,9 +131,7 @@ impl Handle {
         let state = self.state.get()?;
         let wait = |limit| ends_within(state, limit).then_some(());
         // Beside a busy thread, it takes milliseconds to get the interpreter back.
-        if wait(Duration::ZERO).is_none()
-            && interruptibly(py, timeout.map(|it| it.0), wait)?.is_none()
-        {
+        if !self.is_finished()? && interruptibly(py, timeout.map(|it| it.0), wait)?.is_none() {
             return Ok(false);
         }
         self.poll(Waker::noop())?;
@@ -127,7 +140,8 @@ impl Handle {
 
     /// Whether `wait` would return or raise at once.
     fn is_finished(&self) -> PyResult<bool> {
-        Ok(ends_within(self.state.get()?, Duration::ZERO))
+        let state = self.state.get()?;
+        Ok(postponing_finalizers(|| ends_within(state, Duration::ZERO)))
     }
 
     /// Ends the call, unless it has ended. That fails the communicator on all its ranks, but a

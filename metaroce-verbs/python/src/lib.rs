@@ -11,6 +11,7 @@ mod error;
 mod handle;
 mod join;
 mod memory;
+mod owner;
 mod process;
 
 use pyo3::prelude::*;

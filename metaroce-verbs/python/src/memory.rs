@@ -1,8 +1,12 @@
 //! Python's memory, as slices that keep their owners alive.
 //!
-//! Python cannot promise that nothing else touches a buffer during a call; its documentation can
-//! only ask. But the library keeps no reference beyond a packet and trusts no element's value, so a
-//! program that does gets wrong numbers, as with any other backend, and nothing worse.
+//! Two things cannot be enforced, and the manual asks for them, as any backend's must:
+//!
+//! - That nothing else touches the elements during a call. The library keeps no reference beyond
+//!   a packet and trusts no element's value, so a program that does gets wrong numbers.
+//! - That a tensor's storage is not resized or moved during a call. That frees the memory although
+//!   its owner lives, and the call goes on using it. Torch can lock a storage only for good, which
+//!   would break FSDP. Any other buffer is safe, because Python locks it while we have a view.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -16,6 +20,7 @@ use pyo3::types::{PyList, PyMemoryView, PyTuple};
 
 use crate::element::Item;
 use crate::error::usage;
+use crate::owner::Owner;
 
 /// Items that lie one after another. Python makes one for a tensor, which exports no buffer.
 #[pyclass(frozen, module = "metaroce._native")]
@@ -30,7 +35,8 @@ pub(crate) struct Memory {
 
 #[pymethods]
 impl Memory {
-    /// The caller promises that `owner` keeps `count` writable items at `address`.
+    /// The caller promises that `owner` has `count` writable items at `address`, and that they
+    /// stay there until every call that is given them has ended.
     #[new]
     fn at(
         address: usize,
@@ -53,7 +59,7 @@ impl Memory {
         if item.bytes == 0 {
             return Err(usage("the items of a buffer have no bytes"));
         }
-        Ok(Self { bytes, item, is_writable, _owner: Arc::new(owner) })
+        Ok(Self { bytes, item, is_writable, _owner: Arc::new(Owner::new(owner)) })
     }
 
     fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
@@ -88,7 +94,7 @@ impl Memory {
         // Words are aligned for every element.
         let mut words = vec![0_u64; self.bytes.len().div_ceil(8)];
         let (own, copy) = (self.pointer::<u8>(), words.as_mut_ptr().cast::<u8>());
-        // SAFETY: our owner keeps the source, and `words` is new and large enough.
+        // SAFETY: the source stays in place (see the module), and `words` is new and large enough.
         unsafe { copy.copy_from_nonoverlapping(own.cast().as_ptr(), own.len()) };
         let start = copy.expose_provenance();
         Self { bytes: start..start + self.bytes.len(), _owner: Arc::new(words), ..*self }
@@ -110,7 +116,8 @@ pub(crate) struct Target(Memory);
 impl<T: Element> AsRef<[T]> for Source {
     fn as_ref(&self) -> &[T] {
         assert_eq!(self.0.item.element, T::TYPE);
-        // SAFETY: the owner keeps these aligned elements, and no `Target` of the call has them.
+        // SAFETY: these aligned elements stay in place (see the module), and no `Target` of the
+        // call has them.
         unsafe { self.0.pointer().as_ref() }
     }
 }
@@ -118,7 +125,8 @@ impl<T: Element> AsRef<[T]> for Source {
 impl<T: Element> AsMut<[T]> for Target {
     fn as_mut(&mut self) -> &mut [T] {
         assert_eq!(self.0.item.element, T::TYPE);
-        // SAFETY: the owner keeps these aligned, writable elements, and nothing else of the call has them.
+        // SAFETY: these aligned, writable elements stay in place (see the module), and nothing else
+        // of the call has them.
         unsafe { self.0.pointer().as_mut() }
     }
 }

@@ -1,15 +1,18 @@
 """The collectives without torch."""
 
 import array
+import contextlib
 import os
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from metaroce import CommunicationError, Communicator, Options
+from ranks import forks
 
 
 def on_ranks(work, size=3):
@@ -88,6 +91,23 @@ def test_a_handle_holds_its_buffer_until_the_call_ends():
     with pytest.raises(CommunicationError, match="rank 0 aborted") as error:
         second.all_reduce(bytearray(1 << 20))
     assert error.value.rank == 0
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_finalizer_of_a_buffer_may_use_its_handle(fails):
+    def work(_):
+        (first, second), seen = Communicator.loopback(2), []
+        data = np.ones(1)
+        weakref.finalize(data, lambda: seen.append(handle.is_finished()))
+        handle = first.all_reduce(data, block=False)
+        del data
+        second.close() if fails else second.all_reduce(np.ones(1))
+        with pytest.raises(CommunicationError) if fails else contextlib.nullcontext():
+            handle.wait()
+        return seen
+
+    # A deadlock here would hold the interpreter, so it gets a process of its own.
+    assert forks(work, 1) == [[True]]
 
 
 def test_a_bad_argument_is_refused():

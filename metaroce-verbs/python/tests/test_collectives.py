@@ -259,6 +259,19 @@ def test_messages_match_by_tag_and_source():
     job(work)
 
 
+@pytest.mark.parametrize("backend", ["metaroce", "gloo"])
+def test_a_message_may_be_shorter_than_its_tensor(backend):
+    def work(rank):
+        if rank == 0:
+            dist.send(torch.ones(2), 1)
+        else:
+            dist.recv(found := torch.full([3], 7.0), 0)
+            assert found.tolist() == [1, 1, 7]
+        dist.barrier()
+
+    job(work, size=2, backend=backend)
+
+
 def test_works_and_futures():
     started = FORK.Event()
 

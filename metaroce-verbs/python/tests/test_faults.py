@@ -9,19 +9,26 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import ones
+from torch._C import _distributed_c10d as c10d
 from torch.distributed import DistBackendError, ReduceOp
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 from ranks import FORK, forks, job, still_works
 
 SOON = timedelta(seconds=0.3)
+MAX_CALLS = 16_384
 
 
 def test_a_bad_argument_raises_at_once_and_leaves_the_group_usable():
-    def freed():
-        tensor = ones(4)
-        tensor.untyped_storage().resize_(0)
+    def freed(tensor, keeping=0):
+        tensor.untyped_storage().resize_(keeping)
         return tensor
+
+    def coalesced(op, *dtypes):
+        options = c10d.ReduceScatterOptions()
+        options.reduceOp = op
+        outputs, inputs = ([ones(size).to(it) for it in dtypes] for size in [1, 2])
+        dist.group.WORLD.reduce_scatter_single_coalesced(outputs, inputs, options)
 
     whole = ones(4)
     mistakes = {
@@ -45,7 +52,11 @@ def test_a_bad_argument_raises_at_once_and_leaves_the_group_usable():
         "expanded": lambda: dist.all_reduce(ones(1).expand(3)),
         "only dense": lambda: dist.broadcast(ones(1).to_sparse(), 0),
         "only be summed": lambda: dist.all_reduce(ones(1).to_sparse(), ReduceOp.MAX),
-        "has been freed": lambda: dist.all_reduce(freed()),
+        "has been freed": lambda: dist.all_reduce(freed(ones(4))),
+        "freed or": lambda: dist.broadcast(freed(ones(2, 2).t()), 0),
+        "or shrunk": lambda: dist.all_reduce(freed(ones(8)[::2], keeping=24)),
+        "bool has no reduction": lambda: coalesced(ReduceOp.AVG, torch.float32, torch.bool),
+        "complex64 cannot be": lambda: coalesced(ReduceOp.MAX, torch.float32, torch.complex64),
     }
 
     def work(rank):
@@ -56,6 +67,69 @@ def test_a_bad_argument_raises_at_once_and_leaves_the_group_usable():
             still_works()
 
     job(work, size=2)
+
+
+def test_a_call_beyond_the_limit_raises_at_once_and_leaves_the_group_usable():
+    def work(rank):
+        if rank == 0:
+            ranks = dist.get_backend_impl().communicator
+            receives = [ranks.receive([], 1, block=False) for _ in range(MAX_CALLS)]
+            for call in [
+                lambda: dist.all_reduce(ones(1)),
+                lambda: dist.all_reduce(ones(1), async_op=True),
+                lambda: dist.isend(ones(1), 1),
+                lambda: dist.irecv(ones(1), 1),
+            ]:
+                with pytest.raises(ValueError, match=f"{MAX_CALLS} calls under way"):
+                    call()
+            receives.pop()
+            threading.Timer(0.1, has_room.set).start()
+        has_room.wait(0 if rank == 0 else 60)
+        # Each of these is several calls, and there is room only for the first.
+        with dist._coalescing_manager():
+            for whole in (wholes := [torch.zeros(2) for _ in range(3)]):
+                dist.all_gather_single(whole, ones(1))
+        assert torch.cat(wholes).eq(1).all()
+        dist.monitored_barrier()
+        still_works()
+
+    has_room = FORK.Event()
+    job(work, size=2)
+
+
+def test_a_copied_tensor_that_is_freed_during_its_call_fails_only_that_call():
+    def work(rank):
+        if rank == 1:
+            is_freed.wait()
+        freed, resized = ones(2, 2).t(), ones(2, 2).t()
+        works = [dist.all_reduce(it, async_op=True) for it in [freed, resized]]
+        if rank == 0:
+            freed.untyped_storage().resize_(0)
+            resized.resize_(3)
+            is_freed.set()
+            for _ in range(2):
+                with pytest.raises(DistBackendError, match="has been freed"):
+                    works[0].wait()
+        works[1].wait()
+        assert resized.eq(2).all()
+        dist.barrier()
+
+    is_freed = FORK.Event()
+    job(work, size=2)
+
+
+def test_ranks_need_not_agree_on_wait_all_ranks():
+    def work(rank):
+        group = dist.new_group()
+        # Were a rank to wait for a report that never comes, it would outlast the test.
+        for asker in range(3):
+            dist.monitored_barrier(group, timedelta(hours=1), wait_all_ranks=rank == asker)
+        if rank == 0:
+            with pytest.raises(DistBackendError, match=r"ranks \[1, 2\] did not arrive"):
+                dist.monitored_barrier(group, SOON, wait_all_ranks=True)
+        dist.barrier()
+
+    job(work)
 
 
 def test_a_rank_that_differs_is_named_on_all_and_fails_only_its_group():

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,42 @@ def test_a_group_is_made_again_while_a_forked_child_holds_the_sockets_of_the_las
         is_done.set()
 
 
+def test_calls_get_time_to_end_when_a_process_exits_without_destroying_its_group(tmp_path):
+    program = """
+import os, sys, time, torch, torch.distributed as dist
+(reader, writer), child = os.pipe(), os.fork()
+dist.init_process_group("metaroce", store=dist.FileStore("store"), rank=min(child, 1), world_size=2)
+message, total = torch.full([20_000], 0 if child else 5), torch.ones(1)
+if not child:
+    dist.isend(message, 1)
+    dist.all_reduce(total, async_op=True)
+    os.write(writer, b".")
+    sys.exit()
+os.read(reader, 1)
+time.sleep(0.1)
+dist.recv(message, 0)
+dist.all_reduce(total)
+print(message.sum().item(), total.item(), os.wait()[1])
+"""
+    assert run(sys.executable, "-c", program, folder=tmp_path) == "100000 2.0 0\n"
+
+
+def test_a_subgroup_has_the_times_of_the_job_unless_it_is_given_its_own():
+    def work(rank):
+        groups = [
+            None,
+            dist.new_group(),
+            dist.new_group(pg_options={"planes": "127.0.0.7"}),
+            dist.new_group(timeout=timedelta(seconds=50)),
+            dist.new_group(timeout=timedelta(seconds=50), pg_options={"timeout": 40}),
+        ]
+        timeouts = [dist.get_backend_impl(it).options._timeout.seconds for it in groups]
+        assert timeouts == [70, 70, 70, 50, 40]
+        assert dist.get_backend_impl(groups[2]).settings.setup_timeout == 80
+
+    job(work, size=2, pg_options={"timeout": 70, "setup_timeout": 80})
+
+
 def test_planes_come_from_the_options_or_the_environment(monkeypatch):
     def work(rank):
         options = metaroce.Options(planes="127.0.0.7")
@@ -168,6 +205,20 @@ def test_a_group_is_shared_with_another_backend_or_that_is_refused():
     else:
         with pytest.raises(AssertionError, match="share a group with another backend"):
             job(work, size=2, backend="cpu:metaroce,cuda:gloo")
+
+
+@pytest.mark.parametrize("backends", ["cpu:metaroce,cuda:other", "cuda:other,cpu:metaroce"])
+def test_a_group_is_never_shared_with_another_plugin(backends):
+    def other(store, rank, size, timeout):
+        return dist.ProcessGroupGloo(store, rank, size, timeout)
+
+    def work(rank):
+        dist.Backend.register_backend("other", other, devices=["cuda"])
+        with pytest.raises(RuntimeError, match="cannot share a group with the plugin other"):
+            dist.init_process_group(backends, store=dist.HashStore(), rank=0, world_size=1)
+        return True
+
+    assert forks(work, 1) == [True]
 
 
 def test_an_old_torch_gets_a_clear_message():

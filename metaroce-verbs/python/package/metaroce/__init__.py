@@ -19,7 +19,10 @@ __all__ = ["CommunicationError", "Communicator", "Handle", "Options", "__version
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """A rank's settings, also for torch's `pg_options`. What is None comes from the environment."""
+    """A rank's settings, also for torch's `pg_options`. What is None comes from the environment.
+
+    Under torch, the two times come from the group's `timeout` instead.
+    """
 
     planes: str | Sequence[str] | None = None
     """Local addresses or interface names, one for each plane: `METAROCE_PLANES`."""

@@ -1,5 +1,6 @@
 """Torch's collectives, as ours. Torch names these methods, and gives their arguments."""
 
+import atexit
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -34,6 +35,8 @@ _ARRIVAL_TAG = 1 << 32
 _GRACE = 2.0
 
 Tensors = list[Tensor]
+# A method of the communicator that lacks only `block` and `timeout`.
+_Call = Callable[..., Handle]
 
 
 class _Options(Protocol):
@@ -91,12 +94,18 @@ class Backend(c10d.Backend):
         """All ranks count from zero."""
 
     def shutdown(self) -> None:
+        self._shut_down([self])
+
+    @staticmethod
+    def _shut_down(backends: Sequence["Backend"]) -> None:
         deadline = time.monotonic() + _GRACE
         try:
-            self._collectives.drain(deadline)
-            self._sends.drain(deadline)
+            for backend in backends:
+                backend._collectives.drain(deadline)
+                backend._sends.drain(deadline)
         finally:
-            self.abort()
+            for backend in backends:
+                backend.abort()
 
     def abort(self) -> None:
         self.communicator.close()
@@ -108,19 +117,34 @@ class Backend(c10d.Backend):
         opts: _Options,
         outputs: Sequence[Tensor],
         loan: Loan,
-        *calls: Callable[..., Handle],
+        *calls: _Call,
         after: Sequence[Work] = (),
     ) -> Work:
-        """Each of `calls` is a method of the communicator that lacks only `block` and `timeout`."""
-        block, timeout = not opts.asyncOp, self._timeout_of(opts)
-        self._calls += 1
-        try:
-            # Several calls go on side by side, and only the last needs to block.
-            handles = [call(block=block and call is calls[-1], timeout=timeout) for call in calls]
-        except CommunicationError as error:
-            raise self._members.translate(error) from None
+        block = not opts.asyncOp
+        handles = self._begin(calls, block, self._timeout_of(opts))
         work = Work(handles, outputs, loan, self._members, after)
         return work if block else self._collectives.add(work)
+
+    def _begin(self, calls: Sequence[_Call], block: bool, timeout: float) -> list[Handle]:
+        """Begins all or none of `calls`. All but the first must be known to have good arguments."""
+        handles: list[Handle] = []
+        try:
+            for call in calls:
+                # Several calls go on side by side, and only the last needs to block.
+                blocks = block and call is calls[-1]
+                try:
+                    handles.append(call(block=blocks, timeout=timeout))
+                except ValueError:
+                    if not handles:
+                        raise
+                    # The rank has too many calls under way. It is too late to refuse, so make room.
+                    for handle in handles:
+                        handle.wait()
+                    handles.append(call(block=blocks, timeout=timeout))
+        except CommunicationError as error:
+            raise self._members.translate(error) from None
+        self._calls += 1
+        return handles
 
     def _timeout_of(self, opts: _Options) -> float:
         seconds = opts.timeout.total_seconds()
@@ -224,11 +248,12 @@ class Backend(c10d.Backend):
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: _Reducing
     ) -> Work:
-        loan, calls = Loan(), []
+        loan, calls, op = Loan(), [], _reduction(opts)
         for output, input in zip(outputs, inputs, strict=True):
             self._require_share(output, input)
             memory = loan.read([input]), loan.write([output])
-            calls.append(partial(self.communicator.reduce_scatter, *memory, _reduction(opts)))
+            self.communicator._require_reduction(memory[0], op)
+            calls.append(partial(self.communicator.reduce_scatter, *memory, op))
         return self._make(opts, outputs, loan, *calls)
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: _Rooted) -> Work:
@@ -283,22 +308,22 @@ class Backend(c10d.Backend):
 
     def monitored_barrier(self, opts: _Options, wait_all_ranks: bool = False) -> None:
         """Any barrier names a rank that is missing. With `wait_all_ranks`, rank 0 names all."""
-        ranks, timeout = self.communicator, self._timeout_of(opts)
-        arrivals: dict[int, Handle] = {}
-        if wait_all_ranks and ranks.rank == 0:
-            for rank in range(1, ranks.size):
-                arrivals[rank] = ranks.receive([], rank, _ARRIVAL_TAG, block=False, timeout=timeout)
-        elif wait_all_ranks:
-            ranks.send([], 0, _ARRIVAL_TAG, block=False)
+        ranks, earlier = self.communicator, self._collectives.works()
+        # The ranks need not agree on `wait_all_ranks`, so they always report to rank 0.
+        calls: list[_Call]
+        if ranks.rank == 0:
+            calls = [partial(ranks.receive, [], it, _ARRIVAL_TAG) for it in range(1, ranks.size)]
+        else:
+            calls = [partial(ranks.send, [], 0, _ARRIVAL_TAG)]
+        *reports, barrier = self._begin([*calls, ranks.barrier], False, self._timeout_of(opts))
         try:
-            self.barrier(opts).wait()
+            Work([barrier, *reports], [], Loan(), self._members, earlier).wait()
         except dist.DistBackendError as error:
-            missing = [rank for rank, arrival in arrivals.items() if not _succeeds(arrival)]
+            awaited = reports if wait_all_ranks and ranks.rank == 0 else []
+            missing = [rank for rank, report in enumerate(awaited, 1) if not _succeeds(report)]
             if not missing:
                 raise
             raise dist.DistBackendError(f"{error}; ranks {missing} did not arrive") from None
-        for arrival in arrivals.values():
-            _succeeds(arrival)
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:
         loan = Loan()
@@ -314,6 +339,10 @@ class Backend(c10d.Backend):
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self.recv(tensors, None, tag)
+
+
+# This comes after the handlers that close every communicator, and so runs before them.
+atexit.register(lambda: Backend._shut_down(Backend._open[::-1]))
 
 
 def _reduction(opts: _Reducing) -> "_Op":

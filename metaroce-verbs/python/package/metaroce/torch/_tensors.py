@@ -35,16 +35,19 @@ class Loan:
         ):
             raise ValueError("an expanded tensor has no room for a result: clone it first")
         copy = _copy(tensor)
-        self._copies.append((tensor, copy))
+        # An alias keeps this shape and storage, even if the tensor is given others.
+        self._copies.append((tensor.detach(), copy))
         return copy
 
     def give_back(self) -> None:
         """Brings the results to the tensors that were copied."""
         while self._copies:
-            tensor, copy = self._copies.pop()
+            tensor, copy = self._copies[-1]
+            _require_storage(tensor)
             # Only in this mode may any thread write to any tensor, whatever mode that was made in.
             with torch.inference_mode():
                 tensor.copy_(copy)
+            self._copies.pop()
 
 
 def only(tensors: Sequence[_T]) -> _T:
@@ -68,13 +71,32 @@ def _is_plain(tensor: Tensor) -> bool:
         raise ValueError("this call takes only dense tensors that are not quantized or nested")
     return (
         tensor.is_contiguous()
-        and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+        and not _is_wrapper(tensor)
         and not (tensor.is_conj() or tensor.is_neg())
         and tensor.data_ptr() % tensor.itemsize == 0
     )
 
 
+def _is_wrapper(tensor: Tensor) -> bool:
+    """Whether it is of a subclass that keeps its values elsewhere."""
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def _require_storage(tensor: Tensor) -> None:
+    """FSDP frees the storage of tensors that live on, and torch's `copy_` would crash on those."""
+    if tensor.numel() == 0 or _is_wrapper(tensor):
+        return
+    if tensor.is_contiguous():
+        span = tensor.numel()
+    else:
+        steps = zip(tensor.shape, tensor.stride(), strict=True)
+        span = 1 + sum((size - 1) * stride for size, stride in steps)
+    if tensor.untyped_storage().nbytes() < (int(tensor.storage_offset()) + span) * tensor.itemsize:
+        raise ValueError("the storage of this tensor has been freed or shrunk")
+
+
 def _copy(tensor: Tensor) -> Tensor:
+    _require_storage(tensor)
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
 
 
@@ -84,8 +106,7 @@ def _name(dtype: torch.dtype) -> str:
 
 
 def _memory(tensor: Tensor) -> Memory:
+    _require_storage(tensor)
     # The storage is what must last: a tensor can be given another.
-    storage, count, size = tensor.untyped_storage(), tensor.numel(), tensor.itemsize
-    if count and storage.nbytes() < (int(tensor.storage_offset()) + count) * size:
-        raise ValueError("the storage of this tensor has been freed or shrunk")
-    return Memory(tensor.data_ptr(), count, _name(tensor.dtype), size, storage)
+    owner = tensor.untyped_storage()
+    return Memory(tensor.data_ptr(), tensor.numel(), _name(tensor.dtype), tensor.itemsize, owner)

@@ -43,7 +43,8 @@ class Work(dist.Work):
         super().__init__()
         self._handles, self._outputs, self._loan, self._members = handles, outputs, loan, members
         self._after = after
-        self._lock = threading.Lock()
+        # Letting go of a tensor under it can run a finalizer that looks at this work.
+        self._lock = threading.RLock()
         self._future: Future[list[Tensor]] | None = None
         self._trigger: Future[None] | None = None
         self._backlog: Backlog | None = None
@@ -59,10 +60,14 @@ class Work(dist.Work):
             raise self._members.translate(error) from None
         if not all(work.ends_within(_until(deadline)) for work in self._after):
             return False
-        with self._lock:
-            self._loan.give_back()
+        try:
+            with self._lock:
+                self._loan.give_back()
+        except ValueError as error:
+            raise dist.DistBackendError(f"metaroce: the result has no place: {error}") from None
+        finally:
+            self._leave_backlog()
         self._after = ()
-        self._leave_backlog()
         return True
 
     def _leave_backlog(self) -> None:
