@@ -58,33 +58,30 @@ def run_rank(arguments: argparse.Namespace) -> None:
         if rank == 0:
             subprocess.run([arguments.lab, "fault", "p0", condition], check=True)
 
-    def train(backend: str, bucket_mb: int | None, cut: bool = False) -> tuple[float, torch.Tensor]:
-        torch.manual_seed(0)
-        width = arguments.width
-        layers = [it for _ in range(4) for it in [nn.Linear(width, width), nn.Tanh()]]
-        model = nn.parallel.DistributedDataParallel(
-            nn.Sequential(*layers), process_group=groups[backend], bucket_cap_mb=bucket_mb
-        )
-        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        torch.manual_seed(1 + rank)
+    class Training:
+        def __init__(self, backend: str, bucket_mb: int | None) -> None:
+            torch.manual_seed(0)
+            width = arguments.width
+            layers = [it for _ in range(4) for it in [nn.Linear(width, width), nn.Tanh()]]
+            self.model = nn.parallel.DistributedDataParallel(
+                nn.Sequential(*layers), process_group=groups[backend], bucket_cap_mb=bucket_mb
+            )
+            self._optimizer = torch.optim.SGD(self.model.parameters(), lr=0.1)
+            self._data = torch.Generator().manual_seed(1 + rank)
+            median_ms(self.step, WARM_UP)
 
-        def step() -> None:
-            optimizer.zero_grad()
-            model(torch.randn(32, width)).square().mean().backward()
-            optimizer.step()
+        def step(self) -> None:
+            self._optimizer.zero_grad()
+            inputs = torch.randn(32, arguments.width, generator=self._data)
+            self.model(inputs).square().mean().backward()
+            self._optimizer.step()
 
-        def go_silent(_: object) -> None:
-            once.remove()
-            fault("silent")
+        def parameters(self) -> torch.Tensor:
+            return nn.utils.parameters_to_vector(self.model.parameters())
 
-        median_ms(step, WARM_UP)
-        if cut:
-            # The first layer's gradient is the last, so the others are then on the wire.
-            once = next(model.parameters()).register_hook(go_silent)
-        span = median_ms(step, arguments.steps)
-        if cut:
-            fault("heal")
-        return span, nn.utils.parameters_to_vector(model.parameters())
+    def go_silent(_: object) -> None:
+        once.remove()
+        fault("silent")
 
     if rank == 0:
         print("| Work | metaroce | Gloo | Ratio |\n|---|--:|--:|--:|")
@@ -95,14 +92,20 @@ def run_rank(arguments: argparse.Namespace) -> None:
     else:
         results = []
         for work, bucket_mb in [("DDP step", None), ("With a bucket for each layer", 1)]:
-            results += [train(backend, bucket_mb) for backend in BACKENDS]
-            report(work, results[-2][0], results[-1][0])
-        results.append(train("metaroce", None, cut=True))
-        report("With a plane silent", results[-1][0], None)
-        if not all(torch.equal(parameters, results[0][1]) for _, parameters in results):
+            # The backends take turns, so that a slow spell of the machine strikes both.
+            pair = [Training(backend, bucket_mb) for backend in BACKENDS]
+            rounds = [[median_ms(it.step, 1) for it in pair] for _ in range(arguments.steps)]
+            report(work, *map(statistics.median, zip(*rounds, strict=True)))
+            results += [it.parameters() for it in pair]
+        cut = Training("metaroce", None)
+        # The first layer's gradient is the last, so the others are then on the wire.
+        once = next(cut.model.parameters()).register_hook(go_silent)
+        report("With a plane silent", median_ms(cut.step, arguments.steps), None)
+        fault("heal")
+        if not all(torch.equal(parameters, cut.parameters()) for parameters in results):
             sys.exit("the runs have reached different parameters")
         if rank == 0:
-            print(f"\nAll runs have reached the same {len(results[0][1]):,} parameters.")
+            print(f"\nAll runs have reached the same {len(results[0]):,} parameters.")
     dist.destroy_process_group()
 
 
@@ -113,7 +116,7 @@ def main() -> None:
     parser.add_argument("place", choices=["loopback", "lab"])
     parser.add_argument("--lab", default="target/release/metaroce-lab", help="the lab's program")
     parser.add_argument("--width", type=int, default=2048, help="of each of four square layers")
-    parser.add_argument("--steps", type=int, default=7, help="that are timed")
+    parser.add_argument("--steps", type=int, default=11, help="that are timed")
     parser.add_argument("--rank", type=int, help=argparse.SUPPRESS)
     parser.add_argument("--store", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
