@@ -76,5 +76,7 @@ fn killing_the_lab_ends_everything_in_it() {
 fn a_short_soak_meets_every_fault_and_finds_nothing_wrong() {
     let (status, stdout, stderr) = outcome(&["soak", "--duration", "5s", "--seed", "1"]);
     assert_eq!(status, Some(0), "{stdout}{stderr}");
-    assert!(stdout.contains("| Peers killed |") && stdout.contains("h1: Threads"), "{stdout}");
+    for row in ["Peers killed", "Long delays", "competing TCP", "Packets sealed", "h1: Threads"] {
+        assert!(stdout.contains(row), "{stdout}");
+    }
 }

@@ -15,9 +15,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::ops::Deref;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use self::delay::Delay;
 pub(crate) use self::fault::{Fault, percent};
 use self::ioctl::{Offload, set_offload};
 pub(crate) use self::node::Node;
@@ -44,13 +46,17 @@ const IPV6_SWITCH_SETTINGS: &[(&str, &str)] = &[
 
 /// A fabric that exists. Building another in the same sandbox replaces it.
 #[derive(Debug)]
-pub(crate) struct Fabric(Topology);
+pub(crate) struct Fabric {
+    topology: Topology,
+    /// That of the far host's link on each plane. Only the process that built the fabric has them.
+    delays: Vec<Delay>,
+}
 
 impl Deref for Fabric {
     type Target = Topology;
 
     fn deref(&self) -> &Topology {
-        &self.0
+        &self.topology
     }
 }
 
@@ -61,7 +67,9 @@ impl Fabric {
     }
 
     pub(crate) fn build(sandbox: &Sandbox, topology: Topology) -> Result<Self> {
-        let mut fabric = Self(topology);
+        let delays = Vec::from_iter((0..topology.planes).map(|_| Delay::default()));
+        delays.iter().for_each(|delay| delay.set(topology.delay.unwrap_or_default()));
+        let mut fabric = Self { topology, delays };
         feed("ip", &["-all", "netns", "delete"], "")?;
         let mut names = String::from("127.0.0.1 localhost\n::1 localhost\n");
         for host in 0..fabric.hosts {
@@ -72,12 +80,12 @@ impl Fabric {
             eprintln!(
                 "metaroce-lab: this kernel lets only root mark ECN, so queues will only drop"
             );
-            fabric.0.ecn = false;
+            fabric.topology.ecn = false;
         }
         (0..fabric.planes).try_for_each(|plane| fabric.build_plane(plane))?;
         (0..fabric.hosts).try_for_each(|host| fabric.configure_host(host))?;
         sandbox.set_host_names(&names)?;
-        fs::write(description(), serde_json::to_string(&fabric.0)?)?;
+        fs::write(description(), serde_json::to_string(&fabric.topology)?)?;
         Ok(fabric)
     }
 
@@ -85,7 +93,7 @@ impl Fabric {
     pub(crate) fn surrounding() -> Result<Self> {
         let text = fs::read_to_string(description()).ok();
         let text = text.context("this command works only inside `metaroce-lab run`")?;
-        Ok(Self(serde_json::from_str(&text)?))
+        Ok(Self { topology: serde_json::from_str(&text)?, delays: Vec::new() })
     }
 
     /// A command that runs `program` on a host, with that host's planes in its environment.
@@ -93,6 +101,11 @@ impl Fabric {
         let mut command = self.host(host).command(program)?;
         command.env("METAROCE_PLANES", self.addresses(host).join(","));
         Ok(command)
+    }
+
+    /// Changes the delay of the far host's link on `plane`.
+    pub(crate) fn set_delay(&self, plane: usize, delay: Duration) {
+        self.delays[plane].set(delay);
     }
 
     /// The packets that plane 0 has sent to `host`, and those for it that it has dropped.
@@ -120,7 +133,8 @@ impl Fabric {
                 self.cable((&switch, &name), (&self.host(host), &format!("p{plane}")))?;
                 routes += &format!("route add {address} dev {name}-in\n");
                 routes_here += &format!("route add {address} dev l{leaf}\n");
-                ports.push(Port { name, rate: self.rate, delay: self.delay_of(host) });
+                let delay = self.is_far(host).then(|| self.delays[plane].clone());
+                ports.push(Port { name, rate: self.rate, delay });
             }
             for (index, (spine, &rate)) in spines.iter().zip(&self.spines).enumerate() {
                 let name = format!("s{index}");

@@ -10,13 +10,12 @@
 //! that stood ahead of it. nftables cannot subtract, so the two readings are rounded to `SLOTS`
 //! values and looked up in the set of pairs that are far enough apart.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
+use super::delay::{self, Delay};
 use super::ioctl::{Offload, open_tap, set_offload};
 use super::node::feed;
-use super::{Node, Topology, delay, link_settings};
+use super::{Node, Topology, link_settings};
 
 /// The bytes that a queue holds.
 const QUEUE_BYTES: u32 = 1 << 20;
@@ -37,7 +36,7 @@ pub(super) struct Port {
     /// In Mbit/s.
     pub rate: u32,
     /// Applies to what the interface receives too.
-    pub delay: Option<Duration>,
+    pub delay: Option<Delay>,
 }
 
 /// Puts queues in front of a switch's interfaces. Traffic is to be routed to `NAME-in`.
@@ -62,11 +61,11 @@ pub(super) fn install(
         queues += &format!(
             "qdisc add dev {name}-in root tbf rate {rate}mbit burst {burst} limit {limit}\n"
         );
-        if let Some(delay) = *delay {
+        if let Some(delay) = delay {
             for tap in [format!("{name}-up"), format!("{name}-down")] {
                 delay::reflect(
                     switch.enter(|| open_tap(&tap))?,
-                    delay,
+                    delay.clone(),
                     topology.jitter.unwrap_or_default(),
                 )?;
                 links += &format!("link set {tap} {settings} txqueuelen 4096\n");

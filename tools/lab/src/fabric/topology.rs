@@ -49,6 +49,9 @@ pub(crate) struct Topology {
     /// Delay the last host's links by this much each way.
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub delay: Option<Duration>,
+    /// The host whose links are delayed, if not the last.
+    #[arg(skip)]
+    pub far_host: Option<usize>,
     /// Delay each packet on those links by up to this much more, at random.
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, requires = "delay")]
     pub jitter: Option<Duration>,
@@ -71,6 +74,7 @@ impl Topology {
             ecn: true,
             offload: true,
             delay: None,
+            far_host: None,
             jitter: None,
             queue: None,
         }
@@ -121,9 +125,9 @@ impl Topology {
         Node(format!("p{plane}-spine{spine}"))
     }
 
-    /// The delay of a host's links, each way.
-    pub(super) fn delay_of(&self, host: usize) -> Option<Duration> {
-        self.delay.filter(|_| host + 1 == self.hosts)
+    /// Whether a host's links are delayed.
+    pub(super) fn is_far(&self, host: usize) -> bool {
+        self.delay.is_some() && host == self.far_host.unwrap_or(self.hosts - 1)
     }
 
     /// The payload of a full packet: the largest of the transport's MTUs that fits the links.

@@ -1,5 +1,6 @@
 //! One link that marks nothing and drops when its queue is full: alone, in crowds and beside TCP.
 
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -52,9 +53,10 @@ fn join_cubic(
     trial: &Trial,
     ahead: Duration,
 ) -> Result<(Outcome, f64)> {
-    let rival = Rival::start(fabric, ahead, trial.duration)?;
+    let rival = Rival::start(fabric, 0, ahead + trial.duration)?;
+    thread::sleep(ahead);
     let outcome = lab.run(fabric, trial)?;
-    Ok((outcome, rival.finish()?.gbps(&settled(&(ahead..ahead + trial.duration)))))
+    Ok((outcome, rival.finish()?[0].gbps(&settled(&(ahead..ahead + trial.duration)))))
 }
 
 pub(super) fn beside_cubic(lab: &mut Lab) -> Result<()> {

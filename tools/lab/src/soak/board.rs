@@ -39,6 +39,8 @@ pub(super) struct Tally {
     pub retransmits: u64,
     pub port_changes: u64,
     pub not_ready: u64,
+    pub sealed: u64,
+    pub key_exchanges: u64,
 }
 
 impl AddAssign for Tally {
@@ -51,6 +53,8 @@ impl AddAssign for Tally {
         self.retransmits += other.retransmits;
         self.port_changes += other.port_changes;
         self.not_ready += other.not_ready;
+        self.sealed += other.sealed;
+        self.key_exchanges += other.key_exchanges;
     }
 }
 

@@ -1,6 +1,7 @@
 //! The peers' processes, as the supervisor sees them.
 
 use std::env;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -13,6 +14,8 @@ use super::{HOSTS, VICTIM};
 use crate::fabric::Fabric;
 use crate::process::{Job, PATIENCE, wait_for};
 
+const KEY_FILE: &str = "METAROCE_KEY_FILE";
+
 #[derive(Debug)]
 pub(super) struct Crew<'a> {
     pub fabric: &'a Fabric,
@@ -20,12 +23,14 @@ pub(super) struct Crew<'a> {
     jobs: Vec<Job>,
     orders: Orders,
     seeds: Rng,
+    key_file: Option<PathBuf>,
 }
 
 impl<'a> Crew<'a> {
     /// Starts the peers, which rest until they are told to [`work`](Self::work).
-    pub(super) fn start(fabric: &'a Fabric, seeds: Rng) -> Result<Self> {
-        let mut crew = Self { fabric, jobs: Vec::new(), orders: Orders::default(), seeds };
+    pub(super) fn start(fabric: &'a Fabric, seeds: Rng, key_file: Option<PathBuf>) -> Result<Self> {
+        let mut crew =
+            Self { fabric, jobs: Vec::new(), orders: Orders::default(), seeds, key_file };
         crew.order(|orders| orders.rest = true)?;
         (0..HOSTS).try_for_each(|_| crew.start_next())?;
         Ok(crew)
@@ -37,6 +42,7 @@ impl<'a> Crew<'a> {
         command.args(["soak-peer", &host.to_string(), &self.seeds.u64(..).to_string()]);
         // Left to adapt this, glibc keeps the memory of freed regions, which hides the rest.
         command.env("MALLOC_MMAP_THRESHOLD_", "524288");
+        command.env_remove(KEY_FILE).envs(self.key_file.iter().map(|path| (KEY_FILE, path)));
         self.jobs.push(Job::spawn(&format!("h{host}"), &mut command)?);
         wait_for("a peer to start", PATIENCE, || self.check().map(|()| self.status(host).is_ok()))
     }

@@ -14,11 +14,13 @@ mod peer;
 mod plan;
 mod session;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
+use metaroce_verbs::Keys;
 
 use self::board::{Status, Tally};
 use self::crew::Crew;
@@ -27,13 +29,15 @@ use self::havoc::{Card, Havoc};
 pub(crate) use self::peer::{PeerArgs, run as peer};
 use crate::fabric::{Fabric, Topology};
 use crate::report::{Kind, Report, Summary};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{SCRATCH, Sandbox};
 use crate::suite::print;
 use crate::traffic::congestion_control;
 
 const HOSTS: usize = 3;
 /// The host whose process is killed. The others last the whole run, and so are the ones measured.
 const VICTIM: usize = HOSTS - 1;
+/// The host whose links can be delayed. The lasting connection ends there.
+const FAR: usize = 1;
 /// Tables keep the size of their busiest moment, which a longer run may raise a little.
 const HEAP_SLACK_KIB: usize = 256;
 const RESIDENT_SLACK_KIB: usize = 16 << 10;
@@ -46,6 +50,9 @@ pub(crate) struct Args {
     /// Decides the faults and the work, though not their timing [default: random].
     #[arg(long)]
     seed: Option<u64>,
+    /// Send in the clear. Otherwise the hosts share a new key.
+    #[arg(long)]
+    no_key: bool,
     /// Print one JSON object instead of a Markdown table.
     #[arg(long)]
     json: bool,
@@ -60,11 +67,12 @@ fn duration(text: &str) -> Result<Duration, String> {
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     Fabric::require_tools()?;
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let fabric =
-        Fabric::build(&Sandbox::enter()?, Topology { hosts: HOSTS, ..Topology::standard(500) })?;
+    let (far_host, delay) = (Some(FAR), Some(Duration::ZERO));
+    let topology = Topology { hosts: HOSTS, far_host, delay, ..Topology::standard(500) };
+    let fabric = Fabric::build(&Sandbox::enter()?, topology)?;
     eprintln!("soaking for {} with --seed {seed}", humantime::format_duration(args.duration));
     let (mut report, start) = (Report { name: "soak", ..Report::default() }, Instant::now());
-    if let Err(fault) = soak(&fabric, Rng::with_seed(seed), args.duration, &mut report) {
+    if let Err(fault) = soak(&fabric, Rng::with_seed(seed), args, &mut report) {
         let measured = format!("after {:.0?}: {fault:#}", start.elapsed());
         report.judge(Kind::Correctness, "No fault", measured, "none", false);
     }
@@ -73,8 +81,12 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     Ok(if summary.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn soak(fabric: &Fabric, mut rng: Rng, duration: Duration, report: &mut Report) -> Result<()> {
-    let (mut crew, mut havoc) = (Crew::start(fabric, rng.fork())?, Havoc::new(rng, duration));
+fn soak(fabric: &Fabric, mut rng: Rng, args: &Args, report: &mut Report) -> Result<()> {
+    let &Args { duration, no_key, .. } = args;
+    let key_file = (!no_key).then(|| Path::new(SCRATCH).join("soak.key"));
+    key_file.iter().try_for_each(Keys::create)?;
+    let mut crew = Crew::start(fabric, rng.fork(), key_file)?;
+    let mut havoc = Havoc::new(rng, duration);
     let mut phase = |span, whole| {
         crew.work()?;
         havoc.wreak(&mut crew, span, whole)?;
@@ -82,7 +94,7 @@ fn soak(fabric: &Fabric, mut rng: Rng, duration: Duration, report: &mut Report) 
     };
     let early = phase(duration / 5, false)?;
     let late = phase(duration * 4 / 5, true)?;
-    judge_work(&late[..VICTIM], &havoc, report);
+    judge_work(&late[..VICTIM], &havoc, !no_key, report);
     (0..VICTIM).try_for_each(|host| {
         let gauges = early[host].at_rest.zip(late[host].at_rest);
         gauges.map(|gauges| judge_growth(host, gauges, report)).context("a peer is not at rest")
@@ -90,11 +102,11 @@ fn soak(fabric: &Fabric, mut rng: Rng, duration: Duration, report: &mut Report) 
 }
 
 /// A fault would have ended the run, so what is left to judge is that the run had substance.
-fn judge_work(peers: &[Status], havoc: &Havoc, report: &mut Report) {
+fn judge_work(peers: &[Status], havoc: &Havoc, has_key: bool, report: &mut Report) {
     let mut sum = Tally::default();
     peers.iter().for_each(|peer| sum += peer.tally);
     let dealt = |cards: &[Card]| cards.iter().filter_map(|card| havoc.dealt.get(card)).sum();
-    for (what, count) in [
+    let mut counts = vec![
         ("Operations, each completed once and in order", sum.operations),
         ("Bytes, all right", sum.bytes),
         ("Datagrams, all right", sum.datagrams),
@@ -106,7 +118,13 @@ fn judge_work(peers: &[Status], havoc: &Havoc, report: &mut Report) {
         ("Plane outages and flaps", dealt(&[Card::Silent, Card::Down, Card::Lossy, Card::Flap])),
         ("Peers stopped", dealt(&[Card::Stop, Card::LongStop])),
         ("Peers killed", dealt(&[Card::Kill])),
-    ] {
+        ("Long delays", dealt(&[Card::Delay])),
+        ("Spells of competing TCP", dealt(&[Card::Tcp])),
+    ];
+    if has_key {
+        counts.extend([("Packets sealed", sum.sealed), ("Key exchanges", sum.key_exchanges)]);
+    }
+    for (what, count) in counts {
         report.judge(Kind::Correctness, what, count, "some", count > 0);
     }
 }

@@ -24,6 +24,9 @@ const SETUP_PORT: u16 = 7471;
 const TICK: Duration = Duration::from_millis(50);
 /// Longer than a destroyed queue pair lingers.
 const SETTLING: Duration = Duration::from_millis(500);
+/// The first host changes its keys this often, so that changes meet faults. The others wait until
+/// theirs are old, as any program does at this pace.
+const PACKETS_PER_KEY: u64 = 2000;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct PeerArgs {
@@ -44,7 +47,7 @@ struct Peer {
 /// Runs until it is killed, or ends at the first fault with its description.
 pub(crate) fn run(PeerArgs { host, seed }: PeerArgs) -> Result<ExitCode> {
     panic::set_hook(Box::new(|panic| fail(&anyhow!("{panic}"))));
-    let (fabric, context) = (Fabric::surrounding()?, open_device()?);
+    let (fabric, context) = (Fabric::surrounding()?, open_device(host)?);
     let (resting, active, tally) = (AtomicBool::new(true), AtomicUsize::new(0), Mutex::default());
     let peer = &Peer { host, fabric, context, resting, active, tally };
     peer.open_source_sockets()?;
@@ -74,10 +77,13 @@ fn fail(error: &anyhow::Error) -> ! {
     process::exit(1)
 }
 
-fn open_device() -> Result<Context> {
+fn open_device(host: usize) -> Result<Context> {
     let mut config = config_from_env()?;
     // The soak is meant to run beside other work.
     config.spin = Duration::ZERO;
+    if host == 0 {
+        config.keys = config.keys.map(|keys| keys.changing_after(PACKETS_PER_KEY));
+    }
     Ok(Context::open(config)?)
 }
 
@@ -138,7 +144,7 @@ impl Peer {
 
     fn call(&self, host: usize, plan: Plan) -> Result<()> {
         let (before, address) = (board::read(ORDERS)?, self.address(host));
-        let context = if plan.own_device { open_device()? } else { self.context.clone() };
+        let context = if plan.own_device { open_device(self.host)? } else { self.context.clone() };
         let session =
             Session::new(&context.alloc_pd(), plan, Side::Client, address.ip(), &self.tally)?;
         let options = options().max_mtu(plan.mtu).private_data(plan.seed.to_be_bytes());
@@ -197,11 +203,13 @@ impl Peer {
                 busy_at = Instant::now();
             }
             while self.context.get_async_event(Duration::ZERO).is_some() {}
-            let counters = self.context.stats().counters;
+            let (counters, psp) = (self.context.stats().counters, self.context.psp_counters());
             let tally = Tally {
                 retransmits: counters.retransmits,
                 port_changes: counters.port_changes,
                 not_ready: counters.brnr_sent,
+                sealed: psp.psp_sealed,
+                key_exchanges: psp.psp_handshakes,
                 ..*self.tally()
             };
             let settled = busy_at.elapsed() > SETTLING;

@@ -79,6 +79,8 @@ pub(crate) struct Trial {
     pub qps: Option<u32>,
     pub small: bool,
     pub tcp: Tcp,
+    /// The plane on which TCP connects.
+    pub tcp_plane: usize,
 }
 
 /// What one client's connection achieved.

@@ -32,20 +32,18 @@ pub(crate) enum Tcp {
     Cubic,
 }
 
-/// A Cubic flow from the first client, which competes with a trial.
+/// A Cubic flow from each client, which competes with metaroce.
 pub(crate) struct Rival(Streams);
 
 impl Rival {
-    /// Returns when it has run for the time `ahead`. It goes on for `duration` more.
-    pub(crate) fn start(fabric: &Fabric, ahead: Duration, duration: Duration) -> Result<Self> {
-        let trial = Trial { tcp: Tcp::Cubic, ..Trial::steady(ahead + duration) };
-        let streams = start(fabric, &trial, false)?;
-        thread::sleep(ahead);
-        Ok(Self(streams))
+    pub(crate) fn start(fabric: &Fabric, plane: usize, duration: Duration) -> Result<Self> {
+        let trial = Trial { tcp: Tcp::Cubic, tcp_plane: plane, ..Trial::steady(duration) };
+        start(fabric, &trial, false).map(Self)
     }
 
-    pub(crate) fn finish(self) -> Result<Transfer> {
-        Ok(Box::new(self.0).finish()?.swap_remove(0))
+    /// Waits for its end, and says what each client achieved.
+    pub(crate) fn finish(self) -> Result<Vec<Transfer>> {
+        Box::new(self.0).finish()
     }
 }
 
@@ -84,7 +82,7 @@ pub(super) fn start(fabric: &Fabric, trial: &Trial, multipath: bool) -> Result<S
     listener.bind(&any_port.into())?;
     listener.listen(MAX_SUBFLOWS as i32)?;
     let port = listener.local_addr()?.as_socket().map_or(0, |address| address.port());
-    let address = SocketAddr::new(fabric.address(SERVER, 0), port).into();
+    let address = SocketAddr::new(fabric.address(SERVER, trial.tcp_plane), port).into();
     let mut pairs = Vec::new();
     for host in SERVER + 1..fabric.hosts {
         let client = socket(host)?;
