@@ -14,7 +14,6 @@ mod side;
 mod work;
 
 use std::alloc::System;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -24,6 +23,8 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use metaroce_toolkit::output::print;
+use metaroce_toolkit::parse::duration_between;
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use crate::contest::Contest;
@@ -67,10 +68,8 @@ struct Args {
     out: Option<PathBuf>,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(1)..=Duration::from_hours(1);
-    let duration = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
-    duration.ok_or("expected a duration from 1ms to 1h")
+fn duration(text: &str) -> Result<Duration, String> {
+    duration_between(text, "1ms", "1h")
 }
 
 fn prefix(text: &str) -> Result<PathBuf, &'static str> {
@@ -113,10 +112,8 @@ fn compare(args: &Args) -> Result<bool> {
             fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
         }
     }
-    match io::stdout().write_all(if args.json { json } else { markdown }.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(!contest.has_failed(Transport::Metaroce)),
-    }
+    print(if args.json { json } else { markdown }.trim_end())?;
+    Ok(!contest.has_failed(Transport::Metaroce))
 }
 
 #[test]

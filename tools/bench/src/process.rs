@@ -1,17 +1,15 @@
-//! Child processes: pinned, bounded in time, and never left behind.
+//! The sides' processes, each on its own core.
 
-use std::fs::{self, File};
-use std::io::{Read, Seek};
 use std::net::{Ipv4Addr, TcpListener};
-use std::process::{Child, Command};
+use std::path::Path;
+use std::process::Command;
 use std::str::FromStr;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
+use metaroce_toolkit::process::{Job, wait_with_pause};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signal::{Signal, kill};
 use nix::sys::time::TimeValLike;
 use nix::unistd::Pid;
 
@@ -47,97 +45,32 @@ impl Cores {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct Process {
-    name: String,
-    child: Child,
-    stdout: File,
-    stderr: File,
-}
-
-impl Process {
-    /// Starts `command` with all its threads confined to `cores`.
-    pub(crate) fn spawn(command: &mut Command, cores: &[usize]) -> Result<Self> {
-        let name = command.get_program().to_string_lossy().into_owned();
-        let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-        let (ours, mut theirs) = (sched_getaffinity(THIS_THREAD)?, CpuSet::new());
-        cores.iter().try_for_each(|&core| theirs.set(core))?;
-        // A child inherits the affinity of the thread that starts it.
-        sched_setaffinity(THIS_THREAD, &theirs)?;
-        let child = command.spawn().with_context(|| format!("cannot start {name}"));
-        let process = child.map(|child| Self { name, child, stdout, stderr });
-        sched_setaffinity(THIS_THREAD, &ours)?;
-        process
-    }
-
-    /// Waits until it listens on TCP `port`. Connecting to find out would pass for its client.
-    pub(crate) fn await_listener(&mut self, port: u16) -> Result<()> {
-        const LISTEN: &str = "0A";
-        let (start, suffix) = (Instant::now(), format!(":{port:04X}"));
-        let is_listener = |line: &str| {
-            let fields: Vec<_> = line.split_whitespace().collect();
-            matches!(fields[..], [_, local, _, LISTEN, ..] if local.ends_with(&suffix))
-        };
-        while !fs::read_to_string("/proc/net/tcp")?.lines().any(is_listener) {
-            ensure!(!self.has_succeeded()?, "{} ended without listening", self.name);
-            ensure!(start.elapsed() < PATIENCE, "{} does not listen", self.name);
-            sleep(LOOK);
-        }
-        Ok(())
-    }
-
-    /// An error if it has failed.
-    fn has_succeeded(&mut self) -> Result<bool> {
-        let Some(status) = self.child.try_wait()? else { return Ok(false) };
-        if status.success() {
-            return Ok(true);
-        }
-        let said = text(&mut self.stdout)? + &text(&mut self.stderr)?;
-        let last = said.lines().rfind(|line| line.contains(char::is_alphabetic));
-        bail!("{status}: {}", last.unwrap_or(&self.name).trim())
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        // mpirun takes its ranks along only if it is given the time to.
-        if let Ok(None) = self.child.try_wait() {
-            let _ = kill(Pid::from_raw(self.child.id().cast_signed()), Signal::SIGTERM);
-        }
-        let start = Instant::now();
-        while matches!(self.child.try_wait(), Ok(None)) && start.elapsed().as_secs() < 3 {
-            sleep(LOOK);
-        }
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
+/// Starts `command` with all its threads confined to `cores`.
+pub(crate) fn spawn(command: &mut Command, cores: &[usize]) -> Result<Job> {
+    let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_owned();
+    let (ours, mut theirs) = (sched_getaffinity(THIS_THREAD)?, CpuSet::new());
+    cores.iter().try_for_each(|&core| theirs.set(core))?;
+    // A child inherits the affinity of the thread that starts it.
+    sched_setaffinity(THIS_THREAD, &theirs)?;
+    let job = Job::spawn_with_input(&name.to_string_lossy(), command);
+    sched_setaffinity(THIS_THREAD, &ours)?;
+    job
 }
 
 /// The standard output of each, once all have succeeded. They are meant to take about `duration`.
 pub(crate) fn finish<const N: usize>(
-    mut processes: [Process; N],
+    mut jobs: [Job; N],
     duration: Duration,
 ) -> Result<[String; N]> {
-    let (start, limit) = (Instant::now(), PATIENCE + 20 * duration);
-    while !processes
-        .iter_mut()
-        .try_fold(true, |all, one| anyhow::Ok(one.has_succeeded()? && all))?
-    {
-        ensure!(start.elapsed() < limit, "no result after {} s", limit.as_secs());
-        sleep(LOOK);
-    }
+    // Each is asked every time, since one that has failed may leave the other waiting.
+    wait_with_pause(LOOK, "a result", PATIENCE + 20 * duration, || {
+        jobs.iter_mut().try_fold(true, |all, job| Ok(!job.running()? && all))
+    })?;
     let mut outputs = [const { String::new() }; N];
-    for (output, process) in outputs.iter_mut().zip(&mut processes) {
-        *output = text(&mut process.stdout)?;
+    for (output, job) in outputs.iter_mut().zip(&jobs) {
+        *output = job.stdout()?;
     }
     Ok(outputs)
-}
-
-fn text(file: &mut File) -> Result<String> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The CPU time of all children that have ended.

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use metaroce_toolkit::figures::significant;
+use metaroce_toolkit::target::{Bound, Verdict};
 use serde::Serialize;
 
 use crate::contest::{Contest, Entry};
 use crate::host::Host;
-use crate::rows::{Bound, Row};
-use crate::sample::{Metric, Sample, Summary, significant};
+use crate::rows::Row;
+use crate::sample::{Metric, Sample, Summary};
 use crate::work::Transport;
 
 #[derive(Debug, Serialize)]
@@ -24,30 +26,30 @@ pub(crate) struct Report<'a> {
 struct RowReport<'a> {
     name: &'a str,
     title: &'a str,
-    targets: Vec<Verdict>,
+    targets: Vec<Target>,
     /// metaroce first.
     results: Vec<Outcome<'a>>,
 }
 
 #[derive(Debug, Serialize)]
-struct Verdict {
+struct Target {
     metric: Metric,
     /// The transport whose figure metaroce's is divided by, if any.
     over: Option<Transport>,
     at_least: Option<f64>,
     at_most: Option<f64>,
-    /// Of medians. Absent, like `holds`, if a figure is missing.
+    /// Of medians. Absent if a figure is missing.
     measured: Option<f64>,
-    holds: Option<bool>,
+    holds: Verdict,
 }
 
-impl Verdict {
+impl Target {
     fn new(metric: Metric, over: Option<Transport>, bound: Bound, measured: Option<f64>) -> Self {
         let (at_least, at_most) = match bound {
             Bound::AtLeast(least) => (Some(least), None),
-            Bound::AtMost(most) => (None, Some(most)),
+            Bound::AtMost(most) | Bound::Under(most) => (None, Some(most)),
         };
-        let holds = measured.map(|value| bound.admits(value));
+        let holds = measured.map_or(Verdict::NotMeasured, |value| bound.admits(value).into());
         Self { metric, over, at_least, at_most, measured, holds }
     }
 }
@@ -99,11 +101,11 @@ impl<'a> RowReport<'a> {
             results.extend(theirs.map(outcome));
             let ratio =
                 median(ours, row.metric).zip(median(theirs, row.metric)).map(|(a, b)| a / b);
-            let verdict = |bound| Verdict::new(row.metric, Some(rival.transport), bound, ratio);
-            targets.extend(rival.ratio.filter(|_| theirs.is_some()).map(verdict));
+            let target = |bound| Target::new(row.metric, Some(rival.transport), bound, ratio);
+            targets.extend(rival.ratio.filter(|_| theirs.is_some()).map(target));
         }
         let bounds = row.bounds.iter();
-        targets.extend(bounds.map(|&(of, bound)| Verdict::new(of, None, bound, median(ours, of))));
+        targets.extend(bounds.map(|&(of, bound)| Target::new(of, None, bound, median(ours, of))));
         Self { name: row.name, title: &row.title, targets, results }
     }
 }
@@ -157,7 +159,7 @@ impl<'a> Report<'a> {
     }
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let quantity = if self.metric.is_rate() { "rate" } else { "time" };
         match self.over {
@@ -167,12 +169,12 @@ impl fmt::Display for Verdict {
         }
         self.at_least.map_or(Ok(()), |least| write!(f, " | ≥ {least}"))?;
         self.at_most.map_or(Ok(()), |most| write!(f, " | ≤ {most}"))?;
-        let Some((value, holds)) = self.measured.zip(self.holds) else {
-            return write!(f, " | | not measured");
+        let Some(value) = self.measured else {
+            return write!(f, " | | {}", self.holds);
         };
         let value =
             if self.over.is_some() { significant(value) } else { self.metric.number(value) };
-        write!(f, " | {value} | {}", if holds { "yes" } else { "**no**" })
+        write!(f, " | {value} | {}", self.holds)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use metaroce_bench::store::CLIENTS;
 use metaroce_pipe::instructions::Count;
+use metaroce_toolkit::target::Bound::{self, AtLeast, AtMost};
 
 use crate::sample::Metric;
 use crate::work::Transport::{
@@ -34,23 +35,6 @@ pub(crate) struct Rival {
     /// The target for metaroce's figure over this one's.
     pub(crate) ratio: Option<Bound>,
 }
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Bound {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
-impl Bound {
-    pub(crate) fn admits(self, value: f64) -> bool {
-        match self {
-            Self::AtLeast(least) => value >= least,
-            Self::AtMost(most) => value <= most,
-        }
-    }
-}
-
-use Bound::{AtLeast, AtMost};
 
 impl Row {
     fn new(name: &'static str, title: impl Into<String>, work: Work, metric: Metric) -> Self {

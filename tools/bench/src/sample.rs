@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use metaroce_toolkit::figures::significant;
 use serde::{Deserialize, Serialize};
 
 /// Something that is measured. Latencies of a ping-pong are half a round trip.
@@ -56,12 +57,6 @@ impl Metric {
             Self::Instructions => "instructions",
         }
     }
-}
-
-/// Three significant digits, or all that stand before the point.
-pub(crate) fn significant(value: f64) -> String {
-    let decimals = if value > 0.0 { (2.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
-    format!("{value:.*}", decimals as usize)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -138,9 +133,5 @@ mod tests {
             Sample::of_rate(4e3, 1_000_000, Duration::from_secs(2), Duration::from_secs(1));
         let values = [Metric::Gbps, Metric::MsgsPerS, Metric::CpuSPerGb].map(|m| sample.get(m));
         assert_eq!(values, [Some(16.0), Some(2000.0), Some(0.25)]);
-        assert_eq!(
-            [0.0, 0.012_34, 31.26, 4321.6].map(significant),
-            ["0", "0.0123", "31.3", "4322"]
-        );
     }
 }

@@ -65,7 +65,8 @@ fn a_peer_that_fails_is_reported_in_its_own_words() {
     fs::write(&program, "#!/bin/sh\necho 'no <such> | provider' >&2\nexit 3\n").unwrap();
     fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
     let output = bench(scratch.path(), "ping-pong --peers libfabric --rounds 2 --duration 10ms");
-    let line = r"| libfabric | failed: exit status: 3: no \<such\> \| provider |";
+    let line =
+        r"| libfabric | failed: fi_pingpong ended with exit status: 3: no \<such\> \| provider |";
     assert!(report(&output).contains(line), "{}", report(&output));
 }
 

@@ -1,7 +1,7 @@
 //! How every subcommand prints and ends: status 0 on success, 1 on a failed run, 2 on bad usage.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// The result of a subcommand.
@@ -36,12 +36,7 @@ impl From<metaroce_verbs::Error> for Failure {
 
 /// Prints a line on standard output. A reader that has left changes nothing, not even the status.
 pub(crate) fn print(line: impl Display) -> Outcome {
-    match writeln!(io::stdout().lock(), "{line}") {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::Run(format!("cannot write the output: {error}")))
-        }
-        _ => Ok(()),
-    }
+    metaroce_toolkit::output::print(line).map_err(Failure::run)
 }
 
 /// Prints a sentence on standard error.

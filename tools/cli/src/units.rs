@@ -2,26 +2,21 @@
 
 use std::time::Duration;
 
+pub(crate) use metaroce_toolkit::figures::{gbps, micros, per_second};
+use metaroce_toolkit::parse::duration_between;
 use metaroce_verbs::Mtu;
 
 const SIZE_UNITS: [(&str, usize); 4] =
     [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)];
-/// The longest duration that an option takes, which keeps deadlines far from overflow.
-const LONGEST: Duration = Duration::from_hours(365 * 24);
 
 pub(crate) fn parse_size(text: &str) -> Result<usize, &'static str> {
     let size = metaroce_sim::parse_size(text).and_then(|bytes| bytes.try_into().ok());
     size.ok_or("expected a size such as 4096, 64KiB or 1MiB")
 }
 
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration.is_zero() || duration > LONGEST => {
-            Err("expected more than no time, and a year at most")
-        }
-        Ok(duration) => Ok(duration),
-        Err(_) => Err("expected a duration with its unit, such as 500ms or 2s"),
-    }
+/// A year at most, which keeps deadlines far from overflow.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    duration_between(text, "1ns", "365days")
 }
 
 pub(crate) fn parse_mtu(text: &str) -> Result<Mtu, &'static str> {
@@ -34,18 +29,6 @@ pub(crate) fn size(bytes: u64) -> String {
     let fills = |(_, scale): &&(_, usize)| bytes >= *scale as u64;
     let (unit, scale) = SIZE_UNITS.iter().find(fills).unwrap_or(&("B", 1));
     format!("{} {unit}", (bytes as f64 / *scale as f64 * 10.0).round() / 10.0)
-}
-
-pub(crate) fn gbps(bytes: u64, time: Duration) -> f64 {
-    per_second(bytes, time) * 8e-9
-}
-
-pub(crate) fn per_second(count: u64, time: Duration) -> f64 {
-    if time.is_zero() { 0.0 } else { count as f64 / time.as_secs_f64() }
-}
-
-pub(crate) fn micros(time: Duration) -> f64 {
-    time.as_nanos() as f64 / 1e3
 }
 
 #[cfg(test)]

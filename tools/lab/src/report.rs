@@ -2,8 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::process::ExitCode;
 
+use anyhow::Result;
 use metaroce_sim::Plot;
+use metaroce_toolkit::figures::significant;
+use metaroce_toolkit::output::print;
+use metaroce_toolkit::target::{Bound, Verdict};
 use serde::Serialize;
 
 use crate::traffic::Transport;
@@ -25,8 +30,7 @@ pub(crate) struct Finding {
     pub what: String,
     pub measured: String,
     pub target: String,
-    /// Nothing if this system cannot measure it.
-    pub met: Option<bool>,
+    pub met: Verdict,
 }
 
 /// One figure for each transport that ran.
@@ -60,7 +64,7 @@ impl Report {
         met: bool,
     ) {
         let (measured, target) = (measured.to_string(), target.to_string());
-        self.findings.push(Finding { kind, what: what.into(), measured, target, met: Some(met) });
+        self.findings.push(Finding { kind, what: what.into(), measured, target, met: met.into() });
     }
 
     /// Something that must be so.
@@ -71,14 +75,28 @@ impl Report {
     /// Something that must be so, but that this system cannot show.
     pub(crate) fn skip(&mut self, what: &str, why: &str) {
         let (what, measured, target) = (what.into(), why.into(), "yes".into());
-        self.findings.push(Finding { kind: Kind::Correctness, what, measured, target, met: None });
+        self.findings.push(Finding {
+            kind: Kind::Correctness,
+            what,
+            measured,
+            target,
+            met: Verdict::NotMeasured,
+        });
     }
 
     /// A rate that should reach a percentage of another.
     pub(crate) fn share(&mut self, what: &str, gbps: f64, whole: f64, least: f64) {
         let percent = 100.0 * gbps / whole;
         let measured = format!("{percent:.1}% ({gbps:.3} of {whole:.3} Gbit/s)");
-        self.judge(Kind::Rate, what, measured, format!("at least {least}%"), percent >= least);
+        let bound = Bound::AtLeast(least);
+        self.judge(Kind::Rate, what, measured, format!("{bound}%"), bound.admits(percent));
+    }
+
+    /// A figure that depends on the machine's speed. `unit` is written straight after a number.
+    pub(crate) fn hold(&mut self, what: &str, value: f64, bound: Bound, unit: &str) {
+        let (measured, target) =
+            (format!("{}{unit}", significant(value)), format!("{bound}{unit}"));
+        self.judge(Kind::Rate, what, measured, target, bound.admits(value));
     }
 }
 
@@ -97,8 +115,15 @@ impl Summary {
     pub(crate) fn new(scenarios: Vec<Report>, tcp_congestion_control: String) -> Self {
         let findings = || scenarios.iter().flat_map(|report| &report.findings);
         let count = |met| findings().filter(|finding| finding.met == met).count();
-        let (passed, failed, skipped) = (count(Some(true)), count(Some(false)), count(None));
+        let (passed, failed, skipped) =
+            [Verdict::Met, Verdict::Missed, Verdict::NotMeasured].map(count).into();
         Self { tcp_congestion_control, scenarios, passed, failed, skipped }
+    }
+
+    /// Prints it, and gives the exit status that it calls for.
+    pub(crate) fn print(&self, as_json: bool) -> Result<ExitCode> {
+        print(if as_json { serde_json::to_string(self)? } else { self.to_string() })?;
+        Ok(if self.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
@@ -125,7 +150,6 @@ impl Display for Summary {
         writeln!(f, "| Scenario | Check | Measured | Target | Met |\n|---|---|---|---|---|")?;
         for Report { name, findings, .. } in &self.scenarios {
             for Finding { what, measured, target, met, .. } in findings {
-                let met = met.map_or("skipped", |met| if met { "yes" } else { "**no**" });
                 writeln!(f, "| {name} | {what} | {measured} | {target} | {met} |")?;
             }
         }

@@ -1,13 +1,14 @@
 //! The command that runs scenarios by name.
 
 use std::fs;
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::value_parser;
+use metaroce_toolkit::output::print;
+use metaroce_toolkit::parse::duration_between;
 
 use crate::fabric::Fabric;
 use crate::process::sibling;
@@ -49,14 +50,12 @@ pub(crate) struct Args {
 }
 
 fn phase(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_millis(500)..=Duration::from_secs(600);
-    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
-    time.ok_or("expected a time from 500ms to 10min".into())
+    duration_between(text, "500ms", "10min")
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
     if args.list {
-        print(&SCENARIOS.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join("\n"))?;
+        print(SCENARIOS.iter().map(|scenario| scenario.name).collect::<Vec<_>>().join("\n"))?;
         return Ok(ExitCode::SUCCESS);
     }
     let chosen: Vec<_> = args.names.iter().flat_map(|name| named(name)).collect();
@@ -80,13 +79,13 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         scenario.run(&sandbox, settings)
     });
     let summary = Summary::new(reports.collect(), congestion_control()?);
-    print(&if args.json { serde_json::to_string(&summary)? } else { summary.to_string() })?;
+    let status = summary.print(args.json)?;
     let plot = summary.scenarios.iter().find_map(|report| report.plot.as_ref());
     if let (Some(path), Some(plot)) = (&args.plot, plot) {
         fs::write(path, plot.to_svg())
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(if summary.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(status)
 }
 
 fn named(name: &str) -> Vec<&'static Scenario> {
@@ -95,12 +94,4 @@ fn named(name: &str) -> Vec<&'static Scenario> {
         usage(&format!("there is no scenario `{name}`; --list prints them"));
     }
     found
-}
-
-/// A reader that has left changes nothing.
-pub(crate) fn print(text: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write the output"),
-    }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::{Program, Variants, all_reduce_sample};
-use crate::process::{self, Cores, Process};
+use crate::process::{self, Cores};
 use crate::sample::Sample;
 use crate::work::Work;
 
@@ -40,7 +40,7 @@ impl Job {
             let mut command = Command::new(&self.executable);
             command.args([rank.to_string(), duration.as_secs_f64().to_string(), bytes.to_string()]);
             command.arg(self.algorithm).arg(folder.path()).stdin(Stdio::null());
-            Process::spawn(&mut command, &cores.0[rank..=rank])
+            process::spawn(&mut command, &cores.0[rank..=rank])
         };
         let [output, _] = process::finish([start(0)?, start(1)?], duration)?;
         all_reduce_sample(&output, bytes)
@@ -52,6 +52,6 @@ impl Job {
         let mut command = Command::new("c++");
         command.args(["-std=c++17", "-O3", "-march=native"]).arg(source).stdin(Stdio::null());
         command.args(["-lgloo", "-pthread", "-o"]).arg(&self.executable);
-        process::finish([Process::spawn(&mut command, &cores.0)?], Duration::ZERO).map(drop)
+        process::finish([process::spawn(&mut command, &cores.0)?], Duration::ZERO).map(drop)
     }
 }

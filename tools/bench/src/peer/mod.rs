@@ -11,12 +11,13 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use metaroce_pipe::instructions::Count;
+use metaroce_toolkit::process::{Protocol, wait_for};
 use tempfile::TempDir;
 
 use crate::host::sysctl;
-use crate::process::{self, Cores, Process};
+use crate::process::{self, Cores};
 use crate::sample::{Metric, Sample};
 use crate::side::{self, Handover, Side};
 use crate::work::{Stream, Transport, Work};
@@ -151,9 +152,12 @@ fn client_and_server(
     command: impl Fn(u16, bool) -> Command,
 ) -> Result<(String, Duration)> {
     let (port, cpu) = (process::free_port()?, process::children_cpu()?);
-    let mut server = Process::spawn(command(port, false).stdin(Stdio::null()), &cores.0[..1])?;
-    server.await_listener(port)?;
-    let client = Process::spawn(command(port, true).stdin(Stdio::null()), &cores.0[1..])?;
+    let mut server = process::spawn(command(port, false).stdin(Stdio::null()), &cores.0[..1])?;
+    wait_for("the server to listen", process::PATIENCE, || {
+        ensure!(server.running()?, "the server ended without listening");
+        Protocol::Tcp.listens_on(port)
+    })?;
+    let client = process::spawn(command(port, true).stdin(Stdio::null()), &cores.0[1..])?;
     let [output, _] = process::finish([client, server], duration)?;
     Ok((output, process::children_cpu()? - cpu))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 
 use super::{Program, Variants, all_reduce_sample, banner, version};
-use crate::process::{self, Cores, Process};
+use crate::process::{self, Cores};
 use crate::sample::Sample;
 use crate::work::Work;
 
@@ -84,7 +84,7 @@ impl Job {
         command.args(["-n", "2"]).arg(&self.executable).arg(duration.as_secs_f64().to_string());
         let numbers = [bytes, self.in_place.into(), cores.0[1], cores.0[0]];
         command.args(numbers.map(|number| number.to_string()));
-        let [output] = process::finish([Process::spawn(&mut command, &cores.0)?], duration)?;
+        let [output] = process::finish([process::spawn(&mut command, &cores.0)?], duration)?;
         all_reduce_sample(&output, bytes)
     }
 
@@ -97,6 +97,6 @@ impl Job {
         command.arg("-O2").arg(source).arg("-o").arg(&self.executable);
         let libraries = self.mpirun.with_file_name("../lib");
         command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(libraries);
-        process::finish([Process::spawn(&mut command, &cores.0)?], Duration::ZERO).map(drop)
+        process::finish([process::spawn(&mut command, &cores.0)?], Duration::ZERO).map(drop)
     }
 }

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use self::partner::Partner;
 pub(crate) use self::udp::Handover;
-use crate::process::{self, Cores, Process};
+use crate::process::{self, Cores};
 use crate::sample::Sample;
 use crate::work::{Stream, Work};
 
@@ -67,7 +67,7 @@ pub(crate) fn run(side: &Side, work: Work, duration: Duration, cores: Cores) -> 
         let mut command = Command::new(env::current_exe()?);
         command.env(ORDER, order).stdin(OwnedFd::from(channel));
         command.env_remove(KEY_FILE).envs(sealed.then_some((KEY_FILE, &key)));
-        Process::spawn(&mut command, &[cores.0[usize::from(leads)]])
+        process::spawn(&mut command, &[cores.0[usize::from(leads)]])
     };
     let (one, other) = UnixStream::pair()?;
     let [first, second] = process::finish([spawn(false, one)?, spawn(true, other)?], duration)?;

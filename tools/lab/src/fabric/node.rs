@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::{panic, thread};
 
 use anyhow::{Context, Result, ensure};
+use metaroce_toolkit::process::Protocol;
 use nix::sched::{CloneFlags, setns};
 
 use crate::process::tool;
@@ -39,8 +40,7 @@ impl Node {
 
     /// Whether a TCP or UDP socket listens on `port`.
     pub(crate) fn listens_on(&self, port: u16) -> Result<bool> {
-        let filter = format!("sport = {port}");
-        Ok(!self.enter(|| feed("ss", &["-Hltun", &filter], ""))?.is_empty())
+        self.enter(|| Ok(Protocol::Tcp.listens_on(port)? || Protocol::Udp.listens_on(port)?))
     }
 
     /// Runs one `ip` command for each line.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, value_parser};
+use metaroce_toolkit::parse::duration_between;
 use serde::{Deserialize, Serialize};
 
 use super::Node;
@@ -16,6 +17,10 @@ const WRITE_OVERHEAD: u32 = 52;
 
 fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    duration_between(text, "0s", "1h")
 }
 
 /// The shape of a fabric.
@@ -47,13 +52,13 @@ pub(crate) struct Topology {
     #[arg(long = "no-offload", action = ArgAction::SetFalse)]
     pub offload: bool,
     /// Delay the last host's links by this much each way.
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = delay)]
     pub delay: Option<Duration>,
     /// The host whose links are delayed, if not the last.
     #[arg(skip)]
     pub far_host: Option<usize>,
     /// Delay each packet on those links by up to this much more, at random.
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, requires = "delay")]
+    #[arg(long, value_name = "TIME", value_parser = delay, requires = "delay")]
     pub jitter: Option<Duration>,
     /// The bytes that a switch's queue holds. Its port then sends no faster than its rate, even
     /// after a pause [default: 1 MiB, and 128 KiB may go at once]

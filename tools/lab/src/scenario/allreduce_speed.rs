@@ -1,11 +1,11 @@
 //! An all-reduce between two hosts, beside the time that its bytes take on all planes.
 
 use anyhow::{Context, Result};
+use metaroce_toolkit::target::Bound::AtMost;
 use serde_json::Value;
 
 use super::Lab;
 use crate::process::{Job, PATIENCE, sibling};
-use crate::report::Kind;
 
 const BYTES: usize = 16 << 20;
 /// The most time that a call may take, over that of the wire.
@@ -32,13 +32,6 @@ pub(super) fn two_ranks(lab: &mut Lab) -> Result<()> {
     // Each rank sends the whole size once.
     let wire = 8e-6 * BYTES as f64 / fabric.capacity(fabric.planes);
     let time = report["results"][0]["time_us"].as_f64().context("the report has no time")? / 1e3;
-    let (measured, target) = (format!("{time:.1} ms"), format!("at most {:.0} ms", TARGET * wire));
-    lab.report.judge(
-        Kind::Rate,
-        "An all-reduce of 16 MiB",
-        measured,
-        target,
-        time <= TARGET * wire,
-    );
+    lab.report.hold("An all-reduce of 16 MiB", time, AtMost(TARGET * wire), " ms");
     Ok(())
 }

@@ -4,11 +4,11 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use metaroce_toolkit::figures::fairness;
+use metaroce_toolkit::target::Bound::{AtLeast, AtMost, Under};
 
-use super::sharing::jain;
 use super::{Lab, settled};
 use crate::fabric::{Fabric, Fault, Topology};
-use crate::report::Kind;
 use crate::traffic::{Event, Outcome, Rival, SERVER, Tcp, Transport, Trial};
 
 const KIB: u32 = 1 << 10;
@@ -83,9 +83,8 @@ pub(super) fn deep_queue(lab: &mut Lab) -> Result<()> {
     let ahead = if lab.settings.check { lab.settings.phase / 2 } else { phases(lab, 5) };
     let (ours, _) = join_cubic(lab, &fabric, &trial, ahead)?;
     lab.report.share("Share of the link", settled_gbps(&ours, &trial), line_gbps(&fabric), 20.0);
-    let (gap, most) = (ours.max_stall_ms(), 3.0 * rtt_ms);
-    let (measured, target) = (format!("{gap:.0} ms"), format!("at most {most:.0} ms"));
-    lab.report.judge(Kind::Rate, "Longest gap between completions", measured, target, gap <= most);
+    let what = "Longest gap between completions";
+    lab.report.hold(what, ours.max_stall_ms(), AtMost(3.0 * rtt_ms), " ms");
     Ok(())
 }
 
@@ -97,30 +96,16 @@ pub(super) fn incast(lab: &mut Lab) -> Result<()> {
         let ours = lab.run(&fabric, &trial)?;
         let after_ours = fabric.traffic_to(SERVER)?;
         let window = settled(&(Duration::ZERO..trial.duration));
-        let fairness = jain(&Vec::from_iter(ours.transfers.iter().map(|it| it.gbps(&window))));
-        let what = format!("MTU {mtu}: Jain's index");
-        lab.report.judge(
-            Kind::Rate,
-            &what,
-            format!("{fairness:.3}"),
-            "at least 0.9",
-            fairness >= 0.9,
-        );
+        let rates = Vec::from_iter(ours.transfers.iter().map(|it| it.gbps(&window)));
+        lab.report.hold(&format!("MTU {mtu}: Jain's index"), fairness(&rates), AtLeast(0.9), "");
         if over_tcp(lab, &fabric, &trial, Tcp::Cubic)?.is_some() {
             let percent =
                 |(sent, dropped): (u64, u64)| 100.0 * dropped as f64 / (sent + dropped) as f64;
             let all = fabric.traffic_to(SERVER)?;
             let (ours, theirs) =
                 (percent(after_ours), percent((all.0 - after_ours.0, all.1 - after_ours.1)));
-            let (what, target) =
-                (format!("MTU {mtu}: dropped"), format!("at most twice Cubic's {theirs:.1}%"));
-            lab.report.judge(
-                Kind::Rate,
-                &what,
-                format!("{ours:.1}%"),
-                target,
-                ours <= 2.0 * theirs,
-            );
+            let what = format!("MTU {mtu}: dropped, against twice Cubic's share");
+            lab.report.hold(&what, ours, AtMost(2.0 * theirs), "%");
         }
         Ok(())
     })
@@ -131,13 +116,7 @@ pub(super) fn many_queue_pairs(lab: &mut Lab) -> Result<()> {
     let qps = if lab.settings.check { 100 } else { 500 };
     lab.run(&fabric, &Trial { qps: Some(qps), small: true, ..Trial::steady(phases(lab, 2)) })?;
     let resent = lab.percent_resent()?;
-    lab.report.judge(
-        Kind::Rate,
-        "Retransmitted",
-        format!("{resent:.1}%"),
-        "under 5%",
-        resent < 5.0,
-    );
+    lab.report.hold("Retransmitted", resent, Under(5.0), "%");
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
+use metaroce_toolkit::target::Bound::AtMost;
 
 use super::Lab;
 use crate::fabric::{Fabric, Fault};
@@ -146,8 +147,7 @@ pub(super) fn drain(lab: &mut Lab) -> Result<()> {
 fn judge_gap(lab: &mut Lab, outcomes: &[Outcome]) {
     let what = "Longest gap between completions";
     let gap = lab.compare((what, "ms"), outcomes, Outcome::max_stall_ms);
-    let (measured, target) = (format!("{gap:.0} ms"), format!("at most {MAX_GAP_MS} ms"));
-    lab.report.judge(Kind::Rate, what, measured, target, gap <= MAX_GAP_MS);
+    lab.report.hold(what, gap, AtMost(MAX_GAP_MS), " ms");
 }
 
 fn judge_return(

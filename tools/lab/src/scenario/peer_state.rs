@@ -4,14 +4,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use metaroce_toolkit::target::Bound::AtMost;
 use serde_json::Value;
 
 use super::Lab;
 use crate::fabric::{Fabric, Topology};
-use crate::process::{Job, PATIENCE, sibling, wait_for};
-use crate::report::Kind;
+use crate::process::{Job, PATIENCE, Signal, sibling, wait_for};
 use crate::traffic::await_traffic;
 
 const PORT: u16 = 7471;
@@ -42,29 +40,22 @@ fn timeline(client: Job) -> Result<Vec<f64>> {
 pub(super) fn stopped(lab: &mut Lab) -> Result<()> {
     let fabric = lab.build(Topology { planes: 2, ..lab.standard() })?;
     let duration = STOP + lab.settings.phase + lab.slack();
-    let [mut client, server] = start(&fabric, "--qps 400 --size 16KiB", duration)?;
+    let [mut client, mut server] = start(&fabric, "--qps 400 --size 16KiB", duration)?;
     await_traffic(&fabric, 1, 2 << 20, || {
         ensure!(client.running()?, "the run ended too soon to meet the stop");
         Ok(())
     })?;
-    let signal = |signal| kill(Pid::from_raw(server.id() as i32), signal);
-    signal(Signal::SIGSTOP)?;
+    server.signal(Signal::SIGSTOP)?;
     // The queues empty first.
     sleep(STOP / 3);
     let (began, before) = (Instant::now(), fabric.packets_to(1)?);
     sleep(STOP * 2 / 3);
     let packets = fabric.packets_to(1)? - before;
     let rate = packets as f64 / began.elapsed().as_secs_f64();
-    signal(Signal::SIGCONT)?;
+    server.signal(Signal::SIGCONT)?;
     let gbps = timeline(client)?;
     lab.report.require("No queue pair of 400 fails while the server is stopped", true);
-    lab.report.judge(
-        Kind::Rate,
-        "Packets a second at it",
-        format!("{rate:.0}"),
-        "at most 500",
-        rate <= 500.0,
-    );
+    lab.report.hold("Packets a second at it", rate, AtMost(500.0), "");
 
     let stop = gbps
         .windows(5)
@@ -73,7 +64,7 @@ pub(super) fn stopped(lab: &mut Lab) -> Result<()> {
     let full = 0.9 * fabric.capacity(fabric.planes);
     let intervals = gbps[stop + 5..].iter().take_while(|&&it| it < full).count() as u32;
     let (what, time) = ("Time from its return to 90% of the links", INTERVAL * intervals);
-    lab.report.judge(Kind::Rate, what, format!("{time:?}"), "at most 500ms", intervals <= 5);
+    lab.report.hold(what, time.as_millis() as f64, AtMost(500.0), " ms");
     Ok(())
 }
 

@@ -1,10 +1,11 @@
 //! Spreading over unequal paths, and sharing one port.
 
 use anyhow::Result;
+use metaroce_toolkit::figures::fairness;
+use metaroce_toolkit::target::Bound::{AtLeast, Under};
 
 use super::{Lab, NO_MARKING, settled};
 use crate::fabric::Topology;
-use crate::report::Kind;
 use crate::traffic::{Outcome, Trial};
 
 /// One plane with four spines, one of them at half speed.
@@ -26,9 +27,9 @@ pub(super) fn incast(lab: &mut Lab, ecn: bool) -> Result<()> {
     let phase = lab.first_phase();
     let outcomes = lab.race(&fabric, &Trial::steady(phase.end + lab.slack()))?;
     let gbps = lab.compare_rates("All senders", &outcomes, phase.clone());
-    let fairness = lab.compare(("Fairness", "Jain's index"), &outcomes, |outcome: &Outcome| {
+    let index = lab.compare(("Fairness", "Jain's index"), &outcomes, |outcome: &Outcome| {
         let rates = outcome.transfers.iter().map(|transfer| transfer.gbps(&settled(&phase)));
-        jain(&rates.collect::<Vec<_>>())
+        fairness(&rates.collect::<Vec<_>>())
     });
     let resent = lab.percent_resent()?;
     let (marks, report) = (lab.counter("cnp_received")?, &mut lab.report);
@@ -37,15 +38,8 @@ pub(super) fn incast(lab: &mut Lab, ecn: bool) -> Result<()> {
     report.share("Of payload capacity", gbps, fabric.capacity(fabric.planes), least);
     if fabric.ecn {
         report.require("Marks reach the senders", marks > 0);
-        let index = format!("{fairness:.3}");
-        report.judge(Kind::Rate, "Jain's index", index, "at least 0.95", fairness >= 0.95);
-        report.judge(
-            Kind::Rate,
-            "Retransmitted",
-            format!("{resent:.2}%"),
-            "under 1%",
-            resent < 1.0,
-        );
+        report.hold("Jain's index", index, AtLeast(0.95), "");
+        report.hold("Retransmitted", resent, Under(1.0), "%");
     } else {
         if ecn {
             report.skip("Marks reach the senders", NO_MARKING);
@@ -53,19 +47,4 @@ pub(super) fn incast(lab: &mut Lab, ecn: bool) -> Result<()> {
         lab.compare(("Retransmitted", "%"), &outcomes[..1], |_| resent);
     }
     Ok(())
-}
-
-/// 1 if all shares are equal, and 1/n if one has everything.
-pub(super) fn jain(shares: &[f64]) -> f64 {
-    let squares: f64 = shares.iter().map(|share| share * share).sum();
-    shares.iter().sum::<f64>().powi(2) / (shares.len() as f64 * squares)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn jain_spans_its_range() {
-        assert_eq!(super::jain(&[2.0; 4]), 1.0);
-        assert_eq!(super::jain(&[0.0, 3.0, 0.0, 0.0]), 0.25);
-    }
 }

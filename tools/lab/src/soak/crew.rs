@@ -6,13 +6,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
 use super::board::{self, ORDERS, Orders, Status};
 use super::{HOSTS, VICTIM};
 use crate::fabric::Fabric;
-use crate::process::{Job, PATIENCE, wait_for};
+use crate::process::{Job, PATIENCE, Signal, wait_for};
 
 const KEY_FILE: &str = "METAROCE_KEY_FILE";
 
@@ -84,15 +82,15 @@ impl<'a> Crew<'a> {
     }
 
     pub(super) fn stop(&mut self, host: usize, span: Duration) -> Result<()> {
-        let process = Pid::from_raw(self.jobs[host].id().try_into()?);
-        kill(process, Signal::SIGSTOP)?;
+        self.jobs[host].signal(Signal::SIGSTOP)?;
         self.wait(span)?;
-        Ok(kill(process, Signal::SIGCONT)?)
+        self.jobs[host].signal(Signal::SIGCONT)
     }
 
     /// Kills the victim, and starts another after `span`.
     pub(super) fn kill_victim(&mut self, span: Duration) -> Result<()> {
         self.check()?;
+        self.jobs[VICTIM].signal(Signal::SIGKILL)?;
         self.jobs.truncate(VICTIM);
         self.wait(span)?;
         self.start_next()

@@ -20,6 +20,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
+use metaroce_toolkit::parse::duration_between;
 use metaroce_verbs::Keys;
 
 use self::board::{Status, Tally};
@@ -30,7 +31,6 @@ pub(crate) use self::peer::{PeerArgs, run as peer};
 use crate::fabric::{Fabric, Topology};
 use crate::report::{Kind, Report, Summary};
 use crate::sandbox::{SCRATCH, Sandbox};
-use crate::suite::print;
 use crate::traffic::congestion_control;
 
 const HOSTS: usize = 3;
@@ -59,9 +59,7 @@ pub(crate) struct Args {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_secs(3)..=Duration::from_secs(30 * 24 * 3600);
-    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
-    time.ok_or("expected a time from 3s to 30days".into())
+    duration_between(text, "3s", "30days")
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
@@ -76,9 +74,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
         let measured = format!("after {:.0?}: {fault:#}", start.elapsed());
         report.judge(Kind::Correctness, "No fault", measured, "none", false);
     }
-    let summary = Summary::new(vec![report], congestion_control()?);
-    print(&if args.json { serde_json::to_string(&summary)? } else { summary.to_string() })?;
-    Ok(if summary.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Summary::new(vec![report], congestion_control()?).print(args.json)
 }
 
 fn soak(fabric: &Fabric, mut rng: Rng, args: &Args, report: &mut Report) -> Result<()> {
