@@ -2,6 +2,7 @@
 
 mod report;
 mod sweep;
+mod value;
 mod workload;
 
 use std::thread;
@@ -88,6 +89,8 @@ enum Type {
     I16,
     I32,
     I64,
+    U8,
+    Bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -96,6 +99,11 @@ enum Reduction {
     Product,
     Min,
     Max,
+    #[value(alias = "avg")]
+    Average,
+    And,
+    Or,
+    Xor,
 }
 
 impl Args {
@@ -122,6 +130,10 @@ impl Args {
             Reduction::Product => Op::Product,
             Reduction::Min => Op::Min,
             Reduction::Max => Op::Max,
+            Reduction::Average => Op::Average,
+            Reduction::And => Op::And,
+            Reduction::Or => Op::Or,
+            Reduction::Xor => Op::Xor,
         })
     }
 
@@ -179,6 +191,8 @@ fn run_rank(mut communicator: Communicator, args: &Args) -> Outcome {
         Type::I16 => sweep::run::<i16>,
         Type::I32 => sweep::run::<i32>,
         Type::I64 => sweep::run::<i64>,
+        Type::U8 => sweep::run::<u8>,
+        Type::Bool => sweep::run::<bool>,
     };
     run(&mut communicator, args)
 }

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use metaroce_collectives::schedule::Collective;
-use metaroce_collectives::{Communicator, Element, Op};
+use metaroce_collectives::{Communicator, Op};
 
 use super::Args;
 use super::report::{Report, Row};
+use super::value::Value;
 use super::workload::Workload;
 use crate::outcome::{Failure, Outcome};
 use crate::units::micros;
@@ -14,7 +15,7 @@ use crate::units::micros;
 /// The checked calls that fill windows and buffer pools before the clock starts.
 const WARM_UP: u64 = 2;
 
-pub(super) fn run<T: Element + From<i8>>(communicator: &mut Communicator, args: &Args) -> Outcome {
+pub(super) fn run<T: Value>(communicator: &mut Communicator, args: &Args) -> Outcome {
     let mut report = Report::start(args, communicator, T::TYPE)?;
     for size in args.sizes() {
         let unit = match args.collective() {
@@ -46,7 +47,7 @@ struct Trial<'a, T> {
     tally: Tally,
 }
 
-impl<T: Element + From<i8>> Trial<'_, T> {
+impl<T: Value> Trial<'_, T> {
     fn run(mut self, args: &Args, len: usize) -> Result<Row, Failure> {
         (0..WARM_UP).try_for_each(|_| self.call(true).map(drop))?;
         self.communicator.barrier()?;

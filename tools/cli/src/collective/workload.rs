@@ -5,6 +5,7 @@ use std::ops::Range;
 use metaroce_collectives::schedule::{Collective, share};
 use metaroce_collectives::{Communicator, Element, Op};
 
+use super::value::Value;
 use crate::outcome::Failure;
 
 /// Values repeat after a prime number of elements, so that a misplaced piece shows.
@@ -26,7 +27,7 @@ pub(super) struct Workload<T> {
     round: usize,
 }
 
-impl<T: Element + From<i8>> Workload<T> {
+impl<T: Value> Workload<T> {
     pub(super) fn new(
         communicator: &Communicator,
         collective: Collective,
@@ -51,7 +52,7 @@ impl<T: Element + From<i8>> Workload<T> {
     /// Makes new inputs.
     pub(super) fn fill(&mut self) {
         self.round += 1;
-        let values = self.period(0..self.len, |index| self.value(self.rank, index));
+        let values = self.period(0..self.len, |index| T::of(self.value(self.rank, index)));
         for buffer in [&mut self.input, &mut self.output] {
             for part in buffer.chunks_mut(PERIOD) {
                 part.copy_from_slice(&values[..part.len()]);
@@ -79,7 +80,7 @@ impl<T: Element + From<i8>> Workload<T> {
     pub(super) fn wrong(&self) -> usize {
         let (len, part) = (self.len, |rank| share(self.len, self.ranks, rank));
         let copied = |place: Range<usize>, rank, from: Range<usize>| {
-            differences(&self.output[place], &self.period(from, |at| self.value(rank, at)))
+            differences(&self.output[place], &self.period(from, |at| T::of(self.value(rank, at))))
         };
         let reduced = |from| differences(&self.output, &self.period(from, |at| self.reduced(at)));
         let ranks = 0..self.ranks;
@@ -101,8 +102,8 @@ impl<T: Element + From<i8>> Workload<T> {
     }
 
     /// The values of this round over `span`, up to where they repeat.
-    fn period(&self, span: Range<usize>, value: impl Fn(usize) -> i8) -> Vec<T> {
-        span.take(PERIOD).map(|at| value((at + self.round) % PERIOD).into()).collect()
+    fn period(&self, span: Range<usize>, value: impl Fn(usize) -> T) -> Vec<T> {
+        span.take(PERIOD).map(|at| value((at + self.round) % PERIOD)).collect()
     }
 
     fn contributors(&self, index: usize) -> impl Iterator<Item = usize> {
@@ -113,27 +114,33 @@ impl<T: Element + From<i8>> Workload<T> {
         let mixed = ((rank * PERIOD + index + 1) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let random = (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 56;
         match self.op {
-            None => random as i8,
+            None => random as i8 & T::RANDOM_BITS,
             Some(_) if self.contributors(index).any(|contributor| contributor == rank) => {
-                [-3, -2, -1, 1, 2, 3][random as usize % 6]
+                T::OPERANDS[random as usize % T::OPERANDS.len()]
             }
-            Some(Op::Sum) => 0,
+            // The other ranks give what leaves the result as it is.
+            Some(Op::Sum | Op::Average | Op::Or | Op::Xor) => 0,
+            Some(Op::And) => !0,
             Some(Op::Product) => 1,
             Some(Op::Min) => i8::MAX,
-            Some(Op::Max) => i8::MIN,
+            Some(Op::Max) => T::OPERANDS[0],
             Some(other) => unreachable!("no flag selects {other}"),
         }
     }
 
-    fn reduced(&self, index: usize) -> i8 {
+    fn reduced(&self, index: usize) -> T {
         let values = self.contributors(index).map(|rank| self.value(rank, index));
-        match self.op {
+        T::of(match self.op {
+            Some(Op::Average) => return T::average(values.sum(), self.ranks),
             Some(Op::Sum) | None => values.sum(),
             Some(Op::Product) => values.product(),
             Some(Op::Min) => values.fold(i8::MAX, i8::min),
             Some(Op::Max) => values.fold(i8::MIN, i8::max),
+            Some(Op::And) => values.fold(!0, |all, one| all & one),
+            Some(Op::Or) => values.fold(0, |all, one| all | one),
+            Some(Op::Xor) => values.fold(0, |all, one| all ^ one),
             Some(other) => unreachable!("no flag selects {other}"),
-        }
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::Value;
 
-use crate::processes::{Background, address, json, run, with_args};
+use crate::processes::{Background, address, assert_fails, json, run, with_args};
 
 fn results(arguments: &str) -> Vec<Value> {
     let report = json(&format!("collective {arguments}"));
@@ -36,6 +36,23 @@ fn each_collective_is_swept_and_checked() {
         }
     }
     assert_eq!(results("barrier --ranks 3 --duration 20ms")[0]["algorithm"], "doubling");
+}
+
+#[test]
+fn averages_bits_and_truth_values_are_checked() {
+    for (data_type, ops) in [
+        ("bf16", "avg"),
+        ("f64", "average"),
+        ("i32", "average and or xor"),
+        ("u8", "max average and"),
+        ("bool", "sum min xor"),
+    ] {
+        for op in ops.split(' ') {
+            let rows = results(&format!("--type {data_type} --op {op} --ranks 5 --size 4KiB -n 1"));
+            assert_eq!((&rows[0]["checked"], &rows[0]["wrong"]), (&3.into(), &0.into()));
+        }
+    }
+    assert_fails(&run("collective --type f32 --op xor"), 2, "f32 has no reduction");
 }
 
 #[test]
