@@ -46,8 +46,10 @@ fn a_hundred_busy_queue_pairs_keep_the_queue_short_and_fill_their_trains() {
     let before = counters(&mut net);
     let rates = goodputs(&mut net, &receivers, ms(160));
     assert!(rates.iter().sum::<f64>() > 0.95 * f64::from(GBPS), "{rates:?}");
-    // The first few began with narrow flows, and gain only ε packets in each of these few rounds.
-    assert_shares(&rates, 0.4);
+    // The first queue pair began with narrow flows, which gain only ε packets in each of these few
+    // rounds. It still has half the rate of the others, which is a hair under half of the mean.
+    assert_shares(&rates, 0.45);
+    assert_shares(&rates[1..], 0.5);
     let after = counters(&mut net);
     let train =
         (after.packets_sent - before.packets_sent) / (after.trains_sent - before.trains_sent);
