@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use metaroce::proto::limits::*;
 use metaroce::proto::{
-    Access, Addressing, EchoRequest, Engine, EngineConfig, Error, Event, LengthOnly, RecvWr,
-    RemoteAddr, SendWr, SgList, TagAttr, Transition, WcStatus,
+    Access, Addressing, EchoRequest, Engine, EngineConfig, Error, Event, LengthOnly, MwType,
+    RecvWr, RemoteAddr, SendWr, SgList, TagAttr, Transition, WcStatus,
 };
-use metaroce::wire::{FlowId, Header, Mtu, QpNum, Tag};
-use metaroce_tests::{Action, End, Net, Setup, ms};
+use metaroce::wire::{
+    Body, Control, ControlKind, Echo, FlowId, Header, Mtu, QpNum, Tag, Timestamp,
+};
+use metaroce_tests::{Action, End, Net, Setup, ms, us};
 
 use crate::scripted::{PEER, Script};
 
@@ -102,6 +104,28 @@ fn a_device_takes_the_most_queue_pairs_and_regions_and_has_room_again_once_one_g
     refused(MAX_REGIONS, register(engine));
     engine.dereg_mr(last).unwrap();
     register(engine).unwrap();
+}
+
+#[test]
+fn a_device_takes_the_most_windows_and_has_room_again_once_one_goes() {
+    let mut net = Net::new(Setup::default());
+    let pd = net.create_qp(0, |_| {}).pd;
+    let engine = net.engine(0);
+    let last =
+        (0..MAX_WINDOWS).map(|_| engine.alloc_mw(pd, MwType::Two).unwrap()).last().unwrap();
+    refused(MAX_WINDOWS, engine.alloc_mw(pd, MwType::One));
+    engine.dealloc_mw(last);
+    engine.alloc_mw(pd, MwType::One).unwrap();
+}
+
+#[test]
+fn a_device_beyond_the_first_128_of_its_address_takes_63_queue_pairs() {
+    let mut net =
+        Net::new(Setup { configure: |_, config| config.udp_port += 128, ..Setup::default() });
+    let a = net.create_qp(0, |_| {});
+    let (engine, attr) = (net.engine(0), TagAttr::new(a.cq, a.cq));
+    (1..63).for_each(|_| _ = engine.create_qp(a.pd, attr).unwrap());
+    refused(63, engine.create_qp(a.pd, attr));
 }
 
 #[test]
@@ -197,6 +221,29 @@ fn answers_beyond_the_limit_are_counted_and_another_queue_pair_still_has_four() 
 }
 
 #[test]
+fn strangers_their_probes_and_a_peers_echoes_each_get_2000_answers_a_second() {
+    let mut s = Script::new(|_| {});
+    let kind = ControlKind::EchoRequest(Echo::default());
+    let echo = s.header(0, Body::Control(Control { id: 1, timestamp: Timestamp(2), kind }));
+    let stray = Header { dst_qp: QpNum(1), ..echo };
+    // A probe's label starts with these letters and the port that its sender listens on.
+    let probe = [&b"MRCS"[..], &2766u16.to_be_bytes(), &[0; 58]].concat();
+    // All three ask at once, each 10,000 times a second. Their answers differ in length.
+    let askers = [(stray, &[0; 4][..]), (stray, &probe), (echo, &[0; 8])];
+    let mut answers_in_half_a_second = || {
+        let mut lens = Vec::new();
+        for _ in 0..5000 {
+            askers.iter().for_each(|(header, payload)| s.arrive(header, payload, false));
+            lens.extend(s.wait(us(100)).iter().map(|sent| sent.payload_len));
+        }
+        askers.map(|(_, payload)| lens.iter().filter(|&&len| len == payload.len()).count())
+    };
+    assert_eq!(answers_in_half_a_second(), [256 + 1000; 3], "a burst comes first");
+    assert_eq!(answers_in_half_a_second(), [1000; 3]);
+    assert_eq!(s.counters().replies_suppressed, 3 * (10_000 - 2256));
+}
+
+#[test]
 fn the_manual_states_each_limit() {
     let page = include_str!("../../docs/limits.md").replace(',', "");
     macro_rules! named {
@@ -204,7 +251,7 @@ fn the_manual_states_each_limit() {
     }
     for (name, value) in named!(
         MAX_PORTS MAX_PORT_PAIRS MAX_FLOWS MAX_QPS MAX_REGIONS MAX_QUEUE_DEPTH MAX_CQ_DEPTH MAX_SGE
-        MESSAGE_WINDOW MAX_EVENTS MAX_ECHO_PAYLOAD MAX_PENDING MAX_PRIVATE_DATA
+        MAX_WINDOWS MESSAGE_WINDOW MAX_EVENTS MAX_ECHO_PAYLOAD MAX_PENDING MAX_PRIVATE_DATA
     ) {
         assert!(page.contains(&format!("| {value} | `{name}` |")), "{name} is {value}");
     }

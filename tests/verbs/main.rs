@@ -17,4 +17,5 @@ mod queues;
 mod relay;
 mod setup;
 mod setup_faults;
+mod sockets;
 mod support;

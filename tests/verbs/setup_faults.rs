@@ -100,6 +100,15 @@ fn a_server_that_is_not_one_of_ours_gets_a_sentence() {
 }
 
 #[test]
+fn a_message_may_have_32768_bytes_after_its_header() {
+    let qp = new_qp(&device().alloc_pd());
+    // A rejection, filled up with an unknown field. Each field's head has three bytes.
+    let rejection = |len: usize| message(1, 4, &[(7, b"no"), (99, &vec![0; len - 8])]);
+    says(failure_against(&qp, rejection(32_768)), "rejected the connection: no");
+    says(failure_against(&qp, rejection(32_769)[..8].to_vec()), "too long");
+}
+
+#[test]
 fn a_failure_in_the_last_step_hands_receives_back() {
     let pd = device().alloc_pd();
     let (qp, peer) = (new_qp(&pd), new_qp(&pd));

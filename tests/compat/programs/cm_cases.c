@@ -230,6 +230,37 @@ static void crowd(void) {
   CHECK(!has_event(channel, 0));
 }
 
+// Returns once the listener at `to` has handled all that was sent to it before. It does so in
+// order, and answers a message about a connection that does not exist.
+static void await_listener(struct sockaddr_in to) {
+  int asker = socket(AF_INET, SOCK_DGRAM, 0), tries = 0;
+  char ready[15] = "MRCM\1\0tokentok\4";
+  do CHECK(tries++ < 300 && sendto(asker, ready, sizeof ready, 0, SA(&to), sizeof to) > 0);
+  while (poll(&(struct pollfd){asker, POLLIN}, 1, 100) != 1);
+  close(asker);
+}
+
+// However long a backlog is asked for, 1024 requests wait to be fetched.
+static void longest_backlog(void) {
+  Id *server = listener(RDMA_PS_TCP, 5000);
+  struct sockaddr_in to = address("127.0.0.1", rdma_get_src_port(server));
+  // Real clients would repeat their requests, so catch one, and send it once under each token.
+  struct sockaddr_in own = address("127.0.0.1", 0);
+  int sender = socket(AF_INET, SOCK_DGRAM, 0);
+  CHECK(!bind(sender, SA(&own), sizeof own));
+  CHECK(!getsockname(sender, SA(&own), &(socklen_t){sizeof own}));
+  CHECK(!rdma_connect(client(RDMA_PS_TCP, own.sin_port), NULL));
+  char request[640];
+  ssize_t len = recv(sender, request, sizeof request, 0);
+  for (uint64_t token = 1; token <= 1025; token++) {
+    memcpy(request + 6, &token, sizeof token);
+    CHECK(sendto(sender, request, len, 0, SA(&to), sizeof to) == len);
+    if (token % 25 == 0) await_listener(to);
+  }
+  for (int i = 0; i < 1024; i++) expect(server->channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+  CHECK(!has_event(server->channel, 0));
+}
+
 static long millis(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
@@ -329,6 +360,7 @@ int main(int argc, char **argv) {
   else if (!strcmp(argv[1], "rejections")) rejections();
   else if (!strcmp(argv[1], "misuse")) misuse();
   else if (!strcmp(argv[1], "crowd")) crowd();
+  else if (!strcmp(argv[1], "longest-backlog")) longest_backlog();
   else if (!strcmp(argv[1], "trickle")) trickle();
   else if (!strcmp(argv[1], "killed-peer")) lose_peer(SIGKILL, 0);
   else if (!strcmp(argv[1], "stopped-peer")) lose_peer(SIGSTOP, 0);

@@ -164,6 +164,23 @@ fn data_from_an_earlier_life_is_dropped_whether_or_not_any_arrived_then() {
 }
 
 #[test]
+fn a_queue_pair_remembers_its_last_8_peers() {
+    for (others, is_remembered) in [(7, true), (8, false)] {
+        let (mut net, a, b) = one_flow();
+        let old = copies(&mut net, |net| exchange(net, (a, b), 0..1, us(0)));
+        for _ in 0..others {
+            let other = net.create_qp(0, |_| {});
+            reconnect(&mut net, other, b);
+        }
+        net.run_for(ms(300));
+        reconnect(&mut net, a, b);
+        net.receives(b, 0..1, 8);
+        net.release(&old[0]);
+        assert_eq!(net.soon(b).is_empty(), is_remembered);
+    }
+}
+
+#[test]
 fn data_that_is_on_its_way_during_a_reset_is_dropped() {
     let (mut net, a, b) = one_flow();
     exchange(&mut net, (a, b), 0..1, us(0));
