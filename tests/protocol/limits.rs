@@ -111,8 +111,7 @@ fn a_device_takes_the_most_windows_and_has_room_again_once_one_goes() {
     let mut net = Net::new(Setup::default());
     let pd = net.create_qp(0, |_| {}).pd;
     let engine = net.engine(0);
-    let last =
-        (0..MAX_WINDOWS).map(|_| engine.alloc_mw(pd, MwType::Two).unwrap()).last().unwrap();
+    let last = (0..MAX_WINDOWS).map(|_| engine.alloc_mw(pd, MwType::Two).unwrap()).last().unwrap();
     refused(MAX_WINDOWS, engine.alloc_mw(pd, MwType::One));
     engine.dealloc_mw(last);
     engine.alloc_mw(pd, MwType::One).unwrap();

@@ -53,7 +53,8 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let ports = args.port.clone().unwrap_or(DEFAULT_PORTS);
     let mut checker =
         Checker::new(Options { mtu: args.mtu, link_gbps: args.link_gbps, ..Options::default() });
-    let mut unsealer = match args.keylog.as_ref().filter(|path| !path.is_empty()) {
+    let keylog = args.keylog.as_ref().filter(|path| !path.is_empty());
+    let mut unsealer = match keylog {
         Some(path) => File::open(path)
             .and_then(Unsealer::from_log)
             .map_err(|error| Failure::Run(format!("cannot read the key log {path:?}: {error}")))?,
@@ -81,9 +82,11 @@ pub(crate) fn run(args: &Args) -> Outcome {
         (None, 1) => format!("{name} has 1 violation"),
         (None, count @ 2..) => format!("{name} has {count} violations"),
         _ if report.packets == 0 && unsealer.without_key > 0 => {
-            format!(
-                "the packets in {name} are sealed; name the log of their keys in METAROCE_KEYLOG"
-            )
+            let advice = match keylog {
+                Some(_) => "the key log has none of their keys, so run their senders with",
+                None => "name the log of their keys in",
+            };
+            format!("the packets in {name} are sealed; {advice} METAROCE_KEYLOG")
         }
         _ if report.packets == 0 => {
             format!("{name} has no whole Meta-RoCE packet to UDP ports {first}-{last}")

@@ -94,6 +94,7 @@ fn check_opens_a_capture_with_the_key_log() {
     };
     assert_eq!(counts(&check(&format!("00000abc {}\n", "11".repeat(16)))), [4, 1, 4, 0, 1, 1]);
     assert_eq!(counts(&check("")), [0, 0, 0, 5, 0, 1]);
-    assert_fails(&check(""), 1, "METAROCE_KEYLOG");
+    assert_fails(&check(""), 1, "the key log has none of their keys");
+    assert_fails(&metaroce().arg("check").arg(&file).output().unwrap(), 1, "name the log");
     assert_fails(&check("\nnonsense"), 1, "line 2");
 }
