@@ -46,6 +46,18 @@ fn only_keepalive_tells_a_receiver_that_its_peer_closed() {
 }
 
 #[test]
+fn a_queue_pair_that_was_shut_down_is_empty_and_refuses_work() {
+    let (a, b) = pair_with(&options());
+    transfer(&a.qp, &b.qp, 8);
+    a.context().shut_down();
+    let stats = a.qp.stats();
+    assert_eq!((stats.state, stats.flows.len(), stats.pairs.len()), (QpState::Error, 0, 0));
+    assert!(a.qp.post_send(SendWr::send(1, b"late")).is_err());
+    assert!(a.qp.post_recv(room(2, 8)).is_err());
+    assert!(a.qp.handshake(&a.qp.endpoint(), stats.mtu).is_err());
+}
+
+#[test]
 fn keepalive_leaves_an_idle_connection_alone() {
     let (a, b) = pair_with(&options().profile(impatient()));
     let echoes = || a.qp.stats().counters.echoes_sent + b.qp.stats().counters.echoes_sent;

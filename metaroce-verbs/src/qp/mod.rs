@@ -160,10 +160,10 @@ impl Qp {
         self.with(|engine, _| engine.qp_state(self.num, self.tag)).unwrap_or(QpState::Error)
     }
 
-    /// Its counters, windows, flows and port pairs.
+    /// Its counters, windows, flows and port pairs. After
+    /// [`Context::shut_down`](crate::Context::shut_down) they are empty, and the state is ERROR.
     pub fn stats(&self) -> QpStats {
-        self.with(|engine, _| engine.qp_stats(self.num))
-            .expect("a queue pair exists while it has a handle")
+        self.with(|engine, _| engine.qp_stats(self.num)).unwrap_or_else(QpStats::destroyed)
     }
 
     /// Puts `controller` in charge of the windows, instead of the profile's algorithm.

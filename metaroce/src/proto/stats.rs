@@ -59,6 +59,29 @@ pub struct QpStats {
     pub pairs: Vec<PairStats>,
 }
 
+impl QpStats {
+    /// What is left to say of a queue pair that has been destroyed.
+    #[doc(hidden)]
+    pub fn destroyed() -> Self {
+        Self {
+            state: QpState::Error,
+            dest_qp_num: None,
+            peer_closed: false,
+            mtu: Mtu::default(),
+            failed_tags: Vec::new(),
+            counters: Counters::default(),
+            fast_start: false,
+            qwnd: 0,
+            qwnd_max: 0,
+            target_gbps: 0,
+            srtt: None,
+            min_rtt: None,
+            flows: Vec::new(),
+            pairs: Vec::new(),
+        }
+    }
+}
+
 /// A transmit flow at one moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
