@@ -56,6 +56,11 @@ pub async fn listen_async(addr: impl Display, options: &ConnectOptions) -> Resul
     .await
 }
 
+/// What [`listen_async`] would try to bind for `name`: at least one address.
+pub(crate) async fn addresses(name: String, options: &ConnectOptions) -> Result<Vec<SocketAddr>> {
+    run(async { Ok(resolve(name, Deadline::after(options.timeout)).await?) }).await
+}
+
 fn bind(addr: SocketAddr) -> Result<(TcpListener, SocketAddr), ConnectError> {
     let attempt = || {
         let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -18,6 +18,7 @@ mod secure;
 pub use self::client::{connect, connect_async};
 pub use self::connection::{Connection, Peer};
 pub use self::error::ConnectError;
+pub(crate) use self::listener::addresses;
 pub use self::listener::{Listener, MAX_PENDING, listen, listen_async};
 pub use self::message::MAX_PRIVATE_DATA;
 pub use self::options::ConnectOptions;

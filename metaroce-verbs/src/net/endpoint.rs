@@ -1,7 +1,7 @@
 //! Where connections come from.
 
 use std::fmt::Display;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use nix::ifaddrs::getifaddrs;
@@ -10,6 +10,7 @@ use nix::net::if_::InterfaceFlags;
 use super::Connection;
 use super::buffers::Buffers;
 use super::lanes::CLASSES;
+use crate::connect::addresses;
 use crate::limits::{MAX_CQ_DEPTH, MAX_QUEUE_DEPTH};
 use crate::{
     Access, Bytes, ConnectError, ConnectOptions, Context, Listener, Mr, Pd, Plane, QpCap, Result,
@@ -21,11 +22,11 @@ use crate::{
 /// The device has the planes in `METAROCE_PLANES`. If that names none it has the address of
 /// `addr`, or for `0.0.0.0` and `[::]` that of the first interface that is up.
 pub async fn listen(addr: impl Display) -> Result<Endpoint> {
-    let (name, mut config) = (addr.to_string(), config_from_env()?);
+    let (name, mut config, options) = (addr.to_string(), config_from_env()?, ConnectOptions::new());
     if config.planes.is_empty() {
-        config.planes.push(default_plane(&name)?);
+        config.planes.push(default_plane(addresses(name.clone(), &options).await?[0].ip())?);
     }
-    Endpoint::server(name, &Context::open(config)?, &ConnectOptions::new()).await
+    Endpoint::server(name, &Context::open(config)?, &options).await
 }
 
 /// Connects to the [`Endpoint`] that listens at `addr`, with a device of its own. For many
@@ -115,13 +116,9 @@ fn for_this_layer(mut options: ConnectOptions) -> ConnectOptions {
     options.access(Access::all()).keepalive(true)
 }
 
-/// The plane for a listener at `name`. It must be chosen now, because memory can be published
+/// The plane for a listener at `ip`. It must be chosen now, because memory can be published
 /// before any client has shown which address it will use.
-fn default_plane(name: &str) -> Result<Plane> {
-    let first = name.to_socket_addrs().and_then(|mut addrs| {
-        addrs.next().ok_or_else(|| std::io::Error::other("it has no address"))
-    });
-    let ip = first.map_err(|error| ConnectError::Resolve { name: name.into(), error })?.ip();
+fn default_plane(ip: IpAddr) -> Result<Plane> {
     if !ip.is_unspecified() {
         return Ok(Plane::from_addr(ip)?);
     }

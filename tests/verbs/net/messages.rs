@@ -139,6 +139,12 @@ fn one_endpoint_serves_a_thousand_clients_while_one_of_them_floods_it() {
 }
 
 #[test]
+fn listen_resolves_as_connect_does_and_so_takes_an_interface_by_name() {
+    let endpoint = run(metaroce_verbs::net::listen("[::1%lo]:0")).unwrap();
+    assert_eq!(endpoint.pd().context().config().planes[0].addr.to_string(), "::1");
+}
+
+#[test]
 fn a_verbs_client_is_turned_away_and_a_client_endpoint_does_not_listen() {
     run(async {
         let (options, server) = (options(), server(&options()).await);
