@@ -52,7 +52,7 @@ impl Dispatch {
             )));
         }
         self.last_id += 1;
-        let (id, state) = (self.last_id, self.groups.entry(group.id).expect("we are in it"));
+        let (id, state) = (self.last_id, self.groups.entry(group.id));
         let key = match spec.call.collective {
             Collective::Send { .. } | Collective::Receive { .. } => {
                 Key { group: group.id, sender: Some(self.rank), number: id }
@@ -164,7 +164,7 @@ impl Dispatch {
 
     /// Ends the calls that this stops, and says whether it was news.
     fn stop(&mut self, id: GroupId, number: u64, fault: &Fault) -> bool {
-        if !self.groups.entry(id).is_some_and(|state| state.record_stop(number, fault)) {
+        if !self.groups.entry(id).record_stop(number, fault) {
             return false;
         }
         let breaks = fault.cause != Cause::Left;

@@ -1,5 +1,6 @@
 //! The groups that this rank belongs to, and whether their calls can still succeed.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,8 +13,11 @@ use crate::{Cause, Fault};
 
 /// The plans that a group keeps, since a training step makes the calls of the one before.
 const PLANS: usize = 256;
-/// Others may tell us of a group before we have made it, but not of more than this many.
+/// How many groups we remember that others spoke of before we made them, or after we forgot them.
 const MAX_FOREIGN: usize = 1 << 16;
+/// How many groups that we have left we remember, to tell members that still call. Only members
+/// with a link to us say when they leave, so we may never learn that all have.
+const MAX_ABANDONED: usize = 1 << 11;
 
 /// Who is in a group. It never changes.
 #[derive(Debug)]
@@ -128,8 +132,10 @@ impl GroupState {
 #[derive(Debug, Default)]
 pub(super) struct Groups {
     states: FxHashMap<GroupId, GroupState>,
-    /// How many of them we have not made.
-    foreign: usize,
+    /// The groups that we first heard of from others, oldest first. We may have made some since.
+    foreign: VecDeque<GroupId>,
+    /// The groups that we left before all others had, oldest first.
+    abandoned: VecDeque<GroupId>,
 }
 
 impl Groups {
@@ -150,7 +156,6 @@ impl Groups {
     ) -> Arc<Group> {
         let ranks = members.iter().copied().zip(0..).collect();
         let group = Arc::new(Group { id, rank, members, ranks, layout });
-        self.foreign -= usize::from(self.states.contains_key(&id));
         self.states.entry(id).or_default().group = Some(Arc::clone(&group));
         group
     }
@@ -159,27 +164,75 @@ impl Groups {
         self.states.get(&id)
     }
 
-    /// The state of a group that we are in, or that another rank speaks of. `None` if there are too
-    /// many of the latter.
-    pub(super) fn entry(&mut self, id: GroupId) -> Option<&mut GroupState> {
-        if !self.states.contains_key(&id) && self.foreign < MAX_FOREIGN {
-            self.foreign += 1;
-            self.states.insert(id, GroupState::default());
+    /// The state of a group that we are in, or that another rank speaks of.
+    pub(super) fn entry(&mut self, id: GroupId) -> &mut GroupState {
+        if !self.states.contains_key(&id)
+            && let Some(oldest) = push_within(&mut self.foreign, id, MAX_FOREIGN)
+            && self.get(oldest).is_some_and(|state| state.group.is_none())
+        {
+            self.states.remove(&oldest);
         }
-        self.states.get_mut(&id)
+        self.states.entry(id).or_default()
     }
 
     /// Notes that `member` has left. A group is forgotten once all members have, as nobody can ask
-    /// about it any more.
+    /// about it any more, or else long after we have.
     pub(super) fn record_leaver(&mut self, id: GroupId, member: usize) {
-        let Some(state) = self.entry(id) else { return };
+        let state = self.entry(id);
         state.left.insert(member);
         let Some(group) = &state.group else { return };
-        if member == group.members[group.rank] {
-            state.plans = FxHashMap::default();
-        }
         if group.members.iter().all(|member| state.left.contains(member)) {
             self.states.remove(&id);
+        } else if member == group.members[group.rank] {
+            state.plans = FxHashMap::default();
+            if let Some(oldest) = push_within(&mut self.abandoned, id, MAX_ABANDONED) {
+                self.states.remove(&oldest);
+            }
         }
+    }
+}
+
+/// Adds `id`, and gives the oldest if that had to make room.
+fn push_within(queue: &mut VecDeque<GroupId>, id: GroupId, limit: usize) -> Option<GroupId> {
+    let oldest = if queue.len() == limit { queue.pop_front() } else { None };
+    queue.push_back(id);
+    oldest
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::plan::Network;
+    use crate::schedule::Tuning;
+
+    /// Makes a group of us, who are rank 0, and rank 1.
+    fn make(groups: &mut Groups, id: GroupId) {
+        let network = Network { rtt: Duration::ZERO, gbps: 1 };
+        groups.add(id, (0, vec![0, 1]), Layout::new([0, 1], network, Tuning::default()));
+    }
+
+    #[test]
+    fn groups_that_we_left_are_forgotten_though_a_member_never_says_that_it_did() {
+        let (mut groups, last) = (Groups::default(), 2 * MAX_ABANDONED as GroupId);
+        make(&mut groups, 0);
+        for id in 1..=last {
+            make(&mut groups, id);
+            groups.record_leaver(id, 0);
+        }
+        assert_eq!(groups.states.len(), MAX_ABANDONED + 1);
+        assert!(groups.get(0).is_some() && groups.get(last).unwrap().has_left(0));
+    }
+
+    #[test]
+    fn late_notices_crowd_out_neither_an_early_one_nor_a_group_that_we_are_in() {
+        let (mut groups, last) = (Groups::default(), MAX_FOREIGN as GroupId + 10);
+        groups.record_leaver(0, 1);
+        make(&mut groups, 0);
+        (1..=last).for_each(|id| groups.record_leaver(id, 1));
+        make(&mut groups, last);
+        assert_eq!(groups.states.len(), MAX_FOREIGN + 1);
+        assert!([0, last].iter().all(|&id| groups.get(id).unwrap().has_left(1)));
     }
 }
