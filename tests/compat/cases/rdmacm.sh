@@ -15,7 +15,7 @@ done
 compile cm_cases "$HERE/programs/cm_cases.c" -lrdmacm -libverbs
 if [[ $WHERE == loopback ]]; then
     for name in life-cycle own-qp datagrams rejections misuse crowd trickle cancelled killed-peer \
-        stopped-peer breakpoint longest-backlog; do
+        stopped-peer breakpoint longest-backlog behind-nat few-files; do
         meanwhile solo "rdma_cm $name" "cm_cases $name"
     done
 fi

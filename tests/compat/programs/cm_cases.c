@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -283,6 +284,43 @@ static void trickle(void) {
   CHECK(answers > 0 && answers <= 258 + millis() - start);
 }
 
+// A peer behind NAT writes from another address than it names, and only to the listener's port.
+// That port outlives the listener, but not the connection.
+static void behind_nat(void) {
+  Id *server = listener(RDMA_PS_TCP, 1), *next = new_id(RDMA_PS_TCP);
+  struct sockaddr_in to = address("127.0.0.1", rdma_get_src_port(server));
+  struct sockaddr_in named = address("127.0.0.2", 0);
+  int inside = socket(AF_INET, SOCK_DGRAM, 0), outside = socket(AF_INET, SOCK_DGRAM, 0);
+  CHECK(!bind(inside, SA(&named), sizeof named) && !connect(outside, SA(&to), sizeof to));
+  CHECK(!getsockname(inside, SA(&named), &(socklen_t){sizeof named}));
+  // The header, the offer, its endpoint and that one's plane, as in docs/wire.md.
+  char request[] = "MRCM\1\0tokentok\1" "\0\1\4\0\1\1\0\7\7\0\0\0" "\1\1pp\0\0\0\x20\0\0\0\0"
+                   "\0\0\0\0\0\0\0\0\0\0\xff\xff\x7f\0\0\2";
+  memcpy(request + 29, &named.sin_port, 2);
+  CHECK(send(outside, request, sizeof request - 1, 0) > 0);
+  Channel *channel = accept_next(server)->channel;
+  CHECK(!rdma_destroy_id(server) && send(outside, "MRCM\1\0tokentok\4", 15, 0) > 0);
+  expect(channel, RDMA_CM_EVENT_ESTABLISHED);
+  CHECK(send(outside, "MRCM\1\0tokentok\6", 15, 0) > 0);
+  expect(channel, RDMA_CM_EVENT_DISCONNECTED);
+  for (long start = millis(); rdma_bind_addr(next, SA(&to)); usleep(50000))
+    CHECK(errno == EADDRINUSE && millis() - start < 30000);
+}
+
+// Each try has one more descriptor, so none would succeed if a failure lasted or leaked one.
+static void few_files(void) {
+  struct rlimit limit;
+  CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
+  limit.rlim_cur = 3;
+  CHECK(!setrlimit(RLIMIT_NOFILE, &limit) && access("/sys/class/infiniband/metaroce0", F_OK));
+  while (!setrlimit(RLIMIT_NOFILE, &limit) && !rdma_create_event_channel())
+    CHECK(++limit.rlim_cur < 500);
+  CHECK(limit.rlim_cur > 3);
+  limit.rlim_cur = 1000;
+  CHECK(!setrlimit(RLIMIT_NOFILE, &limit) && !access("/sys/class/infiniband/metaroce0", F_OK));
+  life_cycle();
+}
+
 // A killed peer's host refuses our messages. A stopped peer only falls silent.
 // With a timeout of zero, that is no reason to give up.
 static void lose_peer(int signal, int for_ever) {
@@ -367,6 +405,8 @@ int main(int argc, char **argv) {
   else if (!strcmp(argv[1], "breakpoint")) lose_peer(SIGSTOP, 1);
   else if (!strcmp(argv[1], "any-address")) any_address();
   else if (!strcmp(argv[1], "cancelled")) cancelled();
+  else if (!strcmp(argv[1], "behind-nat")) behind_nat();
+  else if (!strcmp(argv[1], "few-files")) few_files();
   else CHECK(!"a known case");
   puts("passed");
 }

@@ -9,6 +9,7 @@ use crate::abi::{ibv_context, ibv_pd};
 use crate::entry::device::{ibv_alloc_pd, ibv_open_device};
 use crate::objects::context::Context;
 use crate::objects::handle::Object;
+use crate::objects::pd::Pd;
 
 pub(super) struct Device {
     pub(super) verbs: *mut ibv_context,
@@ -21,14 +22,27 @@ pub(super) struct Device {
 // SAFETY: verbs objects may be used from any thread.
 unsafe impl Send for Device {}
 
+/// Only a manager that fails to start drops its device.
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: `open` made both, and the program has seen neither.
+        let _ = unsafe { (Pd::release(self.default_pd), Context::release(self.verbs)) };
+    }
+}
+
 impl Device {
     pub(super) fn open() -> Result<Self> {
         let device = crate::objects::device::Device::get()?;
-        // SAFETY: each call is given what the one before has made.
-        let (verbs, default_pd, running) = unsafe {
-            let verbs = made(ibv_open_device(device.as_c()))?;
-            (verbs, made(ibv_alloc_pd(verbs))?, Context::from_c(verbs)?.start()?)
+        // SAFETY: it is the device.
+        let verbs = made(unsafe { ibv_open_device(device.as_c()) })?;
+        let start = || -> Result<_> {
+            // SAFETY: the context has just been opened.
+            unsafe { Ok((Context::from_c(verbs)?.start()?, made(ibv_alloc_pd(verbs))?)) }
         };
+        let (running, default_pd) = start().inspect_err(|_| {
+            // SAFETY: nothing else has the context.
+            let _ = unsafe { Context::release(verbs) };
+        })?;
         Ok(Self { verbs, default_pd, running, mtu: device.active_mtu() })
     }
 

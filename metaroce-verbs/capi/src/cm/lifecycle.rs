@@ -30,12 +30,12 @@ fn with_pending_requests(manager: &Manager, id: IdKey) -> Vec<IdKey> {
 fn remove(manager: &mut Manager, key: IdKey) -> Result {
     for key in with_pending_requests(manager, key) {
         manager.channel_of(key).map(|channel| channel.withdraw(key));
-        let id = manager.ids.remove(&key).ok_or(Errno::EINVAL)?;
+        let mut id = manager.ids.remove(&key).ok_or(Errno::EINVAL)?;
         if let Some(session) = id.session {
             manager.links.abandon(session);
         }
-        if let Some(sockets) = &id.sockets {
-            manager.unwatch(sockets);
+        if let Some(sockets) = id.sockets.take() {
+            manager.disown(sockets);
         }
         if id.synchronous {
             manager.channels.remove(&id.channel);

@@ -20,8 +20,8 @@ use super::path::Path;
 use super::protocol::{Body, Key, Offer, Reason, Session};
 use super::sockets::{Arrival, Sockets};
 
-/// The `epoll` token of the links' sockets and of the timer. That of an id's sockets is the id's
-/// key.
+/// The `epoll` token of the links' sockets, the orphans and the timer. That of an id's sockets is
+/// the id's key.
 const OWN: u64 = 0;
 /// Timers that fall this close together share one pass over the sessions.
 const TICK: Duration = Duration::from_millis(10);
@@ -40,6 +40,8 @@ pub(super) struct Manager {
     pub(super) lent: HashMap<usize, Lent>,
     /// Says which source needs [`serve_source`](Self::serve_source).
     pub(super) epoll: Arc<Epoll>,
+    /// The sockets of destroyed listeners, for as long as peers behind NAT talk to them.
+    orphans: Vec<Sockets>,
     timer: TimerFd,
     armed: Option<Instant>,
     /// If the device has a key: when to look for expired traffic keys next.
@@ -59,6 +61,7 @@ impl Manager {
             lent: HashMap::new(),
             epoll: Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?),
             timer: TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?,
+            orphans: Vec::new(),
             armed: None,
         };
         // Edge-triggered, so that it need not be read.
@@ -161,8 +164,19 @@ impl Manager {
         sockets.iter().try_for_each(|socket| self.epoll.add(socket, event))
     }
 
+    /// Closes the sockets of a destroyed id, once no link speaks through them.
+    pub(super) fn disown(&mut self, sockets: Sockets) {
+        if !sockets.is_shared() {
+            return self.unwatch(&sockets);
+        }
+        for socket in sockets.iter() {
+            let _ = self.epoll.modify(socket, &mut EpollEvent::new(EpollFlags::EPOLLIN, OWN));
+        }
+        self.orphans.push(sockets);
+    }
+
     /// Takes `sockets` out of `epoll`. Closing them would not, if a forked child holds them open.
-    pub(super) fn unwatch(&self, sockets: &Sockets) {
+    fn unwatch(&self, sockets: &Sockets) {
         for socket in sockets.iter() {
             let _ = self.epoll.delete(socket);
         }
@@ -174,22 +188,31 @@ impl Manager {
                 self.links.note(path, &arrival, None);
                 self.arrived(None, path, arrival);
             }
+            let orphans = std::mem::take(&mut self.orphans);
+            orphans.iter().for_each(|sockets| self.drain(None, sockets));
             self.links.tick();
+            let unused: Vec<_>;
+            (self.orphans, unused) = orphans.into_iter().partition(Sockets::is_shared);
+            unused.iter().for_each(|sockets| self.unwatch(sockets));
             if self.sweep_at.is_some_and(|at| at <= Instant::now()) {
                 self.sweep_at = Some(Instant::now() + SWEEP);
                 self.ids.values().filter_map(|id| id.sockets.as_ref()).for_each(Sockets::flush);
             }
-        } else {
-            let id = IdKey(source);
-            let sockets = self.ids.get(&id).and_then(|id| id.sockets.clone());
-            for (path, arrival) in sockets.as_ref().map(Sockets::receive).unwrap_or_default() {
-                self.links.note(path, &arrival, sockets.as_ref());
-                self.arrived(Some(id), path, arrival);
-            }
+        } else if let Some(sockets) = self.ids.get(&IdKey(source)).and_then(|id| id.sockets.clone())
+        {
+            self.drain(Some(IdKey(source)), &sockets);
         }
     }
 
-    /// Handles what has come to the port of the id `to`, or to the links' own.
+    /// Reads the sockets of the id `owner`, or an orphan.
+    fn drain(&mut self, owner: Option<IdKey>, sockets: &Sockets) {
+        for (path, arrival) in sockets.receive() {
+            self.links.note(path, &arrival, Some(sockets));
+            self.arrived(owner, path, arrival);
+        }
+    }
+
+    /// Handles what has come to the port of the id `to`, or to one that no id has.
     fn arrived(&mut self, to: Option<IdKey>, path: Path, arrival: Arrival) {
         let Some((session, offer)) = self.links.deliver(path, arrival) else { return };
         match to.and_then(|key| Some((key, self.ids.get(&key)?))) {

@@ -14,7 +14,9 @@ use crate::process::{generation, without_signals};
 
 struct Process {
     generation: u32,
-    manager: OnceLock<Result<Mutex<Manager>>>,
+    manager: OnceLock<Mutex<Manager>>,
+    /// Held while the manager is being started.
+    starting: Mutex<()>,
     acknowledged: Condvar,
 }
 
@@ -31,6 +33,7 @@ fn process() -> &'static Process {
         let fresh = Process {
             generation: generation(),
             manager: OnceLock::new(),
+            starting: Mutex::new(()),
             acknowledged: Condvar::new(),
         };
         let fresh = Box::into_raw(Box::new(fresh));
@@ -46,9 +49,18 @@ fn start() -> Result<Mutex<Manager>> {
     Ok(Mutex::new(manager))
 }
 
+/// A start that fails is tried again by the next call, as its cause may pass.
+fn manager() -> Result<&'static Mutex<Manager>> {
+    let Process { manager, starting, .. } = process();
+    let _starting = manager.get().is_none().then(|| starting.lock());
+    match manager.get() {
+        Some(manager) => Ok(manager),
+        None => start().map(|started| manager.get_or_init(|| started)),
+    }
+}
+
 fn lock() -> Result<MutexGuard<'static, Manager>> {
-    let manager = process().manager.get_or_init(start);
-    Ok(manager.as_ref().map_err(|errno| *errno)?.lock().unwrap_or_else(PoisonError::into_inner))
+    Ok(manager()?.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 /// Calls the manager, which the first call starts.

@@ -65,6 +65,11 @@ impl Sockets {
         settled.unwrap_or(Err(Errno::EADDRINUSE.into()))
     }
 
+    /// Whether it has a clone.
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.bound) > 1
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &UdpSocket> {
         self.bound.iter().map(|(.., socket)| socket)
     }

@@ -9,7 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 use crate::log::tell_user;
 use crate::objects::attributes::{PKEY, device_attr, port_attr};
@@ -163,14 +163,18 @@ fn in_groups(bytes: &[u8]) -> String {
     groups.collect::<Vec<_>>().join(":")
 }
 
-/// The folder that stands for `/` in the device's paths, which the first call writes.
+/// The folder that stands for `/` in the device's paths. Each call tries to write it until one has.
 pub(super) fn root() -> Option<&'static Path> {
-    static ROOT: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let write = || {
-        let complain = |error: &_| {
+    static ROOT: OnceLock<PathBuf> = OnceLock::new();
+    static COMPLAINT: Once = Once::new();
+    if let Some(root) = ROOT.get() {
+        return Some(root);
+    }
+    let complain = |error: &_| {
+        COMPLAINT.call_once(|| {
             tell_user(format_args!("cannot write the device's files to TMPDIR: {error}"))
-        };
-        Tree::of(Device::get().ok()?).write().inspect_err(complain).ok()
+        })
     };
-    ROOT.get_or_init(write).as_deref()
+    let root = Tree::of(Device::get().ok()?).write().inspect_err(complain).ok()?;
+    Some(ROOT.get_or_init(|| root))
 }
