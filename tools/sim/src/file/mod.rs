@@ -18,6 +18,7 @@ use std::path::Path;
 use metaroce::profile::text::{decode, excerpt, nearest, normalize};
 use serde::Deserialize;
 use toml::Spanned;
+use toml::de::DeTable;
 
 pub(crate) use self::plan::Plan;
 use crate::Error;
@@ -94,9 +95,22 @@ pub(crate) fn parse(name: &str, text: &str) -> Result<Plan, Error> {
         let Some(place) = place else { return Error::Invalid(format!("{name}: {why}")) };
         let before = text.bytes().take(place.start.min(text.trim_end().len()));
         let line = before.filter(|&byte| byte == b'\n').count();
-        let shown = excerpt(text.lines().nth(line).unwrap_or_default().trim_ascii());
-        Error::Invalid(format!("{name}:{}: at `{shown}`: {why}", line + 1))
+        let shown = text.lines().nth(line).unwrap_or_default().trim_ascii();
+        let why = paste_damage(shown).filter(|_| DeTable::parse(&text).is_err()).unwrap_or(&why);
+        Error::Invalid(format!("{name}:{}: at `{}`: {why}", line + 1, excerpt(shown)))
     })
+}
+
+/// What to do about a `line` that was copied from a page. The parser would name another cause.
+fn paste_damage(line: &str) -> Option<&'static str> {
+    let code = line.split('#').next()?;
+    if code.starts_with("```") {
+        Some("remove this Markdown fence")
+    } else if code.contains(['“', '”', '„', '‘', '’']) {
+        Some("use straight quotes")
+    } else {
+        code.contains(|c: char| c.is_whitespace() && !c.is_ascii()).then_some("use plain spaces")
+    }
 }
 
 /// A later version may have other keys, so this comes before any complaint about those.

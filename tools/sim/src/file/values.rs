@@ -62,7 +62,13 @@ impl<T> Visitor<'_> for Reader<T> {
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
         let value = (self.read)(Scalar::Text(text.trim()));
-        value.ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
+        value.ok_or_else(|| {
+            let whole = text.parse().ok().map(Scalar::Integer);
+            match whole.or_else(|| text.parse().ok().map(Scalar::Float)).and_then(self.read) {
+                Some(_) => E::custom("write this number without quotes"),
+                None => E::invalid_value(Unexpected::Str(text), &self),
+            }
+        })
     }
 }
 
