@@ -1,5 +1,6 @@
 //! What a fabric without spines between its rails costs in time.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use metaroce_collectives::schedule::Collective::{AllReduce, AllToAll, Broadcast};
@@ -33,53 +34,91 @@ enum Traffic {
     SecondPhase,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Cabling {
+    RailOnly,
+    RailOptimized,
+    /// All GPUs on one switch. Like the published model, it has no extra hops and no spines to queue in.
+    OneSwitch,
+}
+
 /// Traffic on the rail-only fabric, and what it is held against.
 struct Comparison {
     key: &'static str,
     name: &'static str,
     traffic: Traffic,
-    reference: (Design, Traffic),
-    /// The published penalty, and its upper end in percent.
-    published: (&'static str, f64),
+    reference: (Cabling, Traffic),
+    /// The published penalty, in words and in percent.
+    published: (&'static str, RangeInclusive<f64>),
 }
 
-const COMPARISONS: [Comparison; 3] = [
+const COMPARISONS: [Comparison; 5] = [
     Comparison {
         key: "3d-parallel",
         name: "3D-parallel, against rail-optimized",
         traffic: Traffic::Training,
-        reference: (Design::RailOptimized, Traffic::Training),
-        published: ("none", 0.0),
+        reference: (Cabling::RailOptimized, Traffic::Training),
+        published: NONE,
     },
     Comparison {
         key: "all-to-all",
         name: "All-to-all, against rail-optimized",
         traffic: Traffic::AllToAll,
-        reference: (Design::RailOptimized, Traffic::AllToAll),
+        reference: (Cabling::RailOptimized, Traffic::AllToAll),
         published: ALL_TO_ALL,
     },
     Comparison {
         key: "two-phases",
         name: "Two phases, against the second alone",
         traffic: Traffic::TwoPhases,
-        reference: (Design::RailOnly, Traffic::SecondPhase),
+        reference: (Cabling::RailOnly, Traffic::SecondPhase),
+        published: ALL_TO_ALL,
+    },
+    Comparison {
+        key: "3d-parallel-one-switch",
+        name: "3D-parallel, against one switch",
+        traffic: Traffic::Training,
+        reference: (Cabling::OneSwitch, Traffic::Training),
+        published: NONE,
+    },
+    Comparison {
+        key: "all-to-all-one-switch",
+        name: "All-to-all, against one switch",
+        traffic: Traffic::AllToAll,
+        reference: (Cabling::OneSwitch, Traffic::AllToAll),
         published: ALL_TO_ALL,
     },
 ];
-const ALL_TO_ALL: (&str, f64) = ("+8.2% to +11.2%", 11.2);
+const NONE: (&str, RangeInclusive<f64>) = ("none", 0.0..=0.0);
+const ALL_TO_ALL: (&str, RangeInclusive<f64>) = ("+8.2% to +11.2%", 8.2..=11.2);
+/// The percentage points by which a penalty may miss the published one, on either side.
+const TOLERANCE: f64 = 2.0;
+
+/// The domain's rate over the NIC's, and what runs where.
+type Case = (u32, (Cabling, Traffic));
+
+impl Comparison {
+    /// The reference, and the rail-only fabric.
+    fn cases(&self, ratio: u32) -> [Case; 2] {
+        [(ratio, self.reference), (ratio, (Cabling::RailOnly, self.traffic))]
+    }
+}
 
 pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
     let ratios: &[u32] = if run.small { &RATIOS[1..2] } else { &RATIOS };
     let mut cases = Vec::new();
-    for Comparison { traffic, reference, .. } in COMPARISONS {
-        for &ratio in ratios {
-            cases.extend([(ratio, reference), (ratio, (Design::RailOnly, traffic))]);
+    for case in COMPARISONS.iter().flat_map(|it| ratios.iter().flat_map(|&ratio| it.cases(ratio))) {
+        if !cases.contains(&case) {
+            cases.push(case);
         }
     }
     let seeds = run.seeds(SEEDS);
     let times =
         run.sweep(&cases, &seeds, |&case, seed, progress| simulate(run, case, seed, progress))?;
-    let times: Vec<Spread> = times.into_iter().map(Spread::from_iter).collect();
+    let time = |case| {
+        let index = cases.iter().position(|&it| it == case).expect("every case was run");
+        Spread::from_iter(times[index].iter().copied())
+    };
 
     let mut report = Report { seeds, ..Report::default() };
     let columns = ["Traffic", "Domain/NIC", "Reference", "Rail-only", "Penalty"];
@@ -88,15 +127,22 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
         (Axis::log("Rate of the domain over that of the NIC"), Axis::linear("Extra time (%)"));
     let mut plot = Plot::new("rail-only", "The penalty of rail-only", axes.0, axes.1);
     let mut rows = Vec::new();
-    for (comparison, times) in COMPARISONS.iter().zip(times.chunks(2 * ratios.len())) {
-        let Comparison { key, name, published: (published, most), .. } = *comparison;
+    for comparison in &COMPARISONS {
+        let Comparison { key, name, published: (published, range), .. } = comparison;
         let (mut curve, mut real) = (Vec::new(), Vec::new());
-        for (&ratio, &[reference, only]) in ratios.iter().zip(times.as_chunks().0) {
+        for &ratio in ratios {
+            let [reference, only] = comparison.cases(ratio).map(time);
             let penalty = only.mean / reference.mean - 1.0;
             curve.push((f64::from(ratio), 100.0 * penalty));
             real.extend((ratio > RATIOS[0]).then_some(100.0 * penalty));
             let [a, b] = [reference, only].map(|time| format!("{time:.0}"));
-            table.row([name.into(), ratio.to_string(), a, b, format!("{:+.1}%", 100.0 * penalty)]);
+            table.row([
+                name.to_string(),
+                ratio.to_string(),
+                a,
+                b,
+                format!("{:+.1}%", 100.0 * penalty),
+            ]);
             rows.push(json!({
                 "traffic": key,
                 "domain_gbps": ratio * NIC_GBPS,
@@ -107,7 +153,8 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
         }
         let real = Spread::from_iter(real);
         let simulated = format!("{:+.1}% to {:+.1}%", real.least, real.most);
-        report.target(name, [published, "no more"], simulated, real.most <= most);
+        let met = real.least >= range.start() - TOLERANCE && real.most <= range.end() + TOLERANCE;
+        report.target(name, [published, &format!("within {TOLERANCE} points")], simulated, met);
         plot.add(name, curve);
     }
     report.tables.push(table);
@@ -120,13 +167,17 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
 /// The microseconds that the traffic takes.
 fn simulate(
     run: &Run<'_>,
-    (ratio, (design, traffic)): (u32, (Design, Traffic)),
+    (ratio, (cabling, traffic)): Case,
     seed: u64,
     progress: &dyn Fn(f64),
 ) -> Result<f64, Error> {
     // A rail fits one switch, so that rail-only has a tier less, as it does at full scale.
     let (nodes, gpus, bytes) = if run.small { (8, 4, 8 << 20) } else { (16, 8, 32 << 20) };
-    let fabric = Fabric::new(design, nodes, gpus, nodes);
+    let fabric = match cabling {
+        Cabling::RailOnly => Fabric::new(Design::RailOnly, nodes, gpus, nodes),
+        Cabling::RailOptimized => Fabric::new(Design::RailOptimized, nodes, gpus, nodes),
+        Cabling::OneSwitch => Fabric::new(Design::RailOptimized, nodes, gpus, nodes * gpus),
+    };
     let link = Cable { gbps: NIC_GBPS, delay: DELAY };
     let graph = fabric.graph(link, link)?;
     let world = run.world(&graph, Switching::default(), seed)?;
@@ -195,5 +246,9 @@ mod tests {
         assert!(penalty(0) <= 0.0 && penalty(1) <= 0.0);
         // Three quarters of the data cross the domain, at nine times the rate of the other 7/8.
         assert!((penalty(2) - 0.75 / 9.0 / 0.875).abs() < 0.03);
+        // The gains are those of one tier over two, and a gain does not meet a published penalty.
+        assert!(penalty(3).abs() < 0.01 && penalty(4).abs() < 0.05);
+        let met = Vec::from_iter(report.targets.iter().map(|target| target.met));
+        assert_eq!(met, [false, false, true, true, false]);
     }
 }
