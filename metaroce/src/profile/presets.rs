@@ -85,7 +85,12 @@ impl Profile {
         profile.congestion.target_delay = us(100);
         profile.congestion.epsilon = 48.0;
         profile.congestion.beta = 0.125;
-        profile.congestion.initial_window = 256;
+        // Fast start runs at the port's rate until the first ack (6.1.3), since ε would take a hundred
+        // round trips to fill the path. A narrower link drops much of that, which must not cost the
+        // whole window or lead to long timeouts.
+        profile.congestion.initial_window = 32768;
+        profile.congestion.lambda = 0.125;
+        profile.recovery.linear_timeouts = 16;
         profile.congestion.fast_start_burst = 16;
         profile.rate.omega = us(100);
         profile.failover.debounce = ms(5);

@@ -9,6 +9,7 @@ use super::values::{LONGEST, Size, Span};
 use crate::Fabric;
 use crate::graph::{Cable, Graph};
 use crate::net::{Fault, LinkState, MTU, Part, Switching};
+use crate::roce::Setup;
 
 /// The limits on a run, besides those on its fabric. The packets are those of all its seeds.
 const MAX_QUEUE_PAIRS: u64 = 1 << 16;
@@ -22,8 +23,8 @@ pub(super) const CALLS: usize = 2;
 #[derive(Debug)]
 pub(crate) struct Plan {
     pub(super) protocol: Protocol,
-    /// The queue pairs of each connection.
-    pub(super) qps: u32,
+    /// One queue pair for each connection, unless the protocol is RoCEv2.
+    pub(super) roce: Setup,
     pub(super) seeds: u32,
     pub(super) duration: Duration,
     pub(super) fabric: Fabric,
@@ -43,9 +44,15 @@ pub(super) enum Work {
 
 impl Plan {
     pub(super) fn new(file: Document) -> Result<Self, Flaw> {
-        if let Some(qps) = file.qps.as_ref().filter(|_| file.transport == Protocol::Metaroce) {
-            return Err(Flaw::at(qps, "only RoCEv2 takes `qps`; add `transport = \"rocev2\"`"));
-        }
+        let [qps, turn] =
+            [("qps", &file.qps), ("turn", &file.turn)].map(|(key, value)| match value {
+                Some(value) if file.transport == Protocol::Metaroce => Err(Flaw::at(
+                    value,
+                    format!("only RoCEv2 takes `{key}`; add `transport = \"rocev2\"`"),
+                )),
+                _ => Ok(value.as_ref().map_or(1, |value| value.get_ref().0)),
+            });
+        let roce = Setup { qps: qps?, turn: turn? };
         if file.traffic.len().max(file.fault.len()) > MAX_TABLES {
             return Err(Flaw::of_file(format!("at most {MAX_TABLES} tables of one name are read")));
         }
@@ -61,7 +68,7 @@ impl Plan {
         });
         let plan = Self {
             protocol: file.transport,
-            qps: file.qps.as_ref().map_or(1, |qps| qps.get_ref().0),
+            roce,
             seeds: file.seeds.map_or(1, |seeds| seeds.0),
             faults: faults.collect::<Result<_, Flaw>>()?,
             work: work(&file, graph.hosts, duration)?,
@@ -94,7 +101,7 @@ impl Plan {
                 (hosts * peers, passes as f64 * hosts as f64 * size.0 as f64 / f64::from(MTU))
             }
         };
-        let queue_pairs = connections * u64::from(self.qps);
+        let queue_pairs = connections * u64::from(self.roce.qps);
         let packets = packets * f64::from(self.seeds);
         if queue_pairs > MAX_QUEUE_PAIRS {
             Err(format!(

@@ -19,7 +19,8 @@ pub(super) struct Document {
     _version: Option<Count>,
     #[serde(default)]
     pub transport: Protocol,
-    pub qps: Option<Spanned<Whole<1, 16>>>,
+    pub qps: Option<Spanned<Whole<1, 256>>>,
+    pub turn: Option<Spanned<Whole<1, 256>>>,
     pub seeds: Option<Whole<1, 64>>,
     pub duration: Option<Spanned<Span>>,
     pub topology: Spanned<Topology>,

@@ -14,7 +14,7 @@ use crate::cluster::{Cluster, Conn, ConnStats, Event};
 use crate::collective::Job;
 use crate::domain::Domains;
 use crate::net::NetStats;
-use crate::roce::{Roce, Striped};
+use crate::roce::Striped;
 use crate::run::FAR;
 use crate::traffic::{DEPTH, gbps};
 use crate::transport::Transport;
@@ -69,8 +69,8 @@ impl Plan {
                 self.with_faults(world)
             }
             Protocol::Rocev2 => {
-                let world = World::new(graph, *switching, Roce::new(graph, seed), seed)?;
-                Box::new(Striped::new(self.with_faults(world), self.qps))
+                let world = self.roce.world(graph, *switching, seed)?;
+                Box::new(Striped::new(self.with_faults(world), self.roce.qps))
             }
         };
         Ok(match self.fabric.gpus_per_node {

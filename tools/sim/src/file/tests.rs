@@ -23,7 +23,7 @@ fn every_pattern_finishes_on_both_transports() {
         ("'permutation'", 8),
         ("'all-to-all'", 56),
     ];
-    for transport in ["", "transport = 'rocev2'\nqps = 2\n[switch]\npfc = true\n"] {
+    for transport in ["", "transport = 'rocev2'\nqps = 2\nturn = 4\n[switch]\npfc = true\n"] {
         for (pattern, connections) in patterns {
             let traffic =
                 format!("[[traffic]]\npattern = {pattern}\nsize = 100001\nmessage = '64K'");
@@ -69,8 +69,9 @@ fn traffic_without_a_size_runs_from_its_start_to_the_end() {
 
 #[test]
 fn connections_between_sites_get_the_long_distance_profile() {
-    let report =
-        simulate(&format!("[topology]\nnodes = 8\nsites = 2\nlong_delay = '5ms'\n{PAIR}"), 1);
+    // The ports are no faster than the long link, so nothing is lost and any timeout is needless.
+    let sites = "[topology]\nnodes = 8\nsites = 2\ngbps = 100\nlong_delay = '5ms'\n";
+    let report = simulate(&format!("{sites}{PAIR}"), 1);
     assert!(number(&report, "/traffic/0/slowest_us") > 10_000.0);
     assert_eq!(report["traffic"][0]["timeouts"], 0, "the other profile would not wait so long");
 }
@@ -103,8 +104,13 @@ fn each_flaw_is_named() {
         ("nodes = 8\n", "", "missing key `nodes`"),
         ("[topology]", "version = 2\nnew = 1\n[topology]", "reads scenarios up to version 1"),
         ("[topology]", "qps = 4\n[topology]", "only RoCEv2 takes `qps`"),
+        ("[topology]", "turn = 4\n[topology]", "only RoCEv2 takes `turn`"),
         ("[topology]", "duration = '1h'\n[topology]", "a time of up to 10s"),
         ("nodes = 8", "nodes = -8", "a whole number from 1"),
+        ("nodes = 8", "nodes = '8'", "without quotes"),
+        ("nodes = 8", "nodes =\u{a0}8", "use plain spaces"),
+        ("'pair'", "“pair”", "use straight quotes"),
+        ("[topology]", "```toml\n[topology]", "remove this Markdown fence"),
         ("nodes = 8", "nodes = 1", "nobody to send to"),
         ("nodes = 8", "nodes = 17", "test:1: at `[topology]`: a tree needs 17 endpoints"),
         ("8\nradix = 4", "20000", "20000 hosts; up to 16384"),

@@ -6,6 +6,7 @@
 
 mod dcqcn;
 mod qp;
+mod setup;
 mod striped;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ use metaroce::proto::Time;
 
 use self::dcqcn::Limiter;
 use self::qp::{Ack, Data, Receiver, Sender};
+pub(crate) use self::setup::Setup;
 pub(crate) use self::striped::Striped;
 use crate::cluster::{Conn, ConnStats, Event};
 use crate::graph::{Graph, HostId};
@@ -50,12 +52,14 @@ pub(crate) struct Roce {
     directions: Vec<Direction>,
     gbps: f64,
     timeout: Duration,
+    /// The most packets that a queue pair sends in a row while others wait.
+    turn: u32,
     random: fastrand::Rng,
 }
 
 struct Nic {
-    /// For each plane, the connections that take turns to send a packet.
-    turns: Vec<VecDeque<Conn>>,
+    /// For each plane, the connections that take turns to send, each with the packets of its turn so far.
+    turns: Vec<VecDeque<(Conn, u32)>>,
     timers: BinaryHeap<Reverse<(Time, Timer, u32)>>,
     /// What `receive` leaves for `serve`.
     answers: Vec<Packet<Header>>,
@@ -110,8 +114,14 @@ impl Roce {
             gbps: graph.port_gbps().into(),
             // A round trip through three tiers crosses twelve links.
             timeout: TIMEOUT + 12 * longest,
+            turn: 1,
             random: fastrand::Rng::with_seed(seed),
         }
+    }
+
+    /// Lets a queue pair send up to `turn` packets in a row, in place of one.
+    pub(crate) fn with_turn(self, turn: u32) -> Self {
+        Self { turn, ..self }
     }
 
     /// Makes sure that `conn` gets a turn if it has data, and is timed out if it awaits an ack.
@@ -121,7 +131,7 @@ impl Roce {
         if !direction.scheduled && direction.sender.has_data() {
             direction.scheduled = true;
             if direction.release <= now {
-                nic.turns[usize::from(direction.plane)].push_back(conn);
+                nic.turns[usize::from(direction.plane)].push_back((conn, 0));
             } else {
                 nic.timers.push(Reverse((direction.release, Timer::Pacing, conn.0)));
             }
@@ -147,7 +157,8 @@ impl Roce {
         self.schedule(now, conn);
     }
 
-    fn take_turn(&mut self, now: Time, conn: Conn, ports: &mut Ports<'_, Header>) {
+    /// Sends the next packet of `conn`, which has `sent` some in this turn already.
+    fn take_turn(&mut self, now: Time, (conn, sent): (Conn, u32), ports: &mut Ports<'_, Header>) {
         let direction = &mut self.directions[conn.index()];
         direction.scheduled = false;
         let Some(data) = direction.sender.send(now) else { return };
@@ -166,6 +177,10 @@ impl Roce {
         }
         ports.send(packet);
         self.schedule(now, conn);
+        let line = &mut self.nics[packet.from as usize].turns[usize::from(packet.plane)];
+        if line.pop_back_if(|(last, _)| *last == conn && sent + 1 < self.turn).is_some() {
+            line.push_front((conn, sent + 1));
+        }
     }
 }
 
@@ -233,9 +248,9 @@ impl Transport for Roce {
         }
         for plane in 0..self.nics[host].turns.len() {
             while ports.is_ready(plane as u8)
-                && let Some(conn) = self.nics[host].turns[plane].pop_front()
+                && let Some(turn) = self.nics[host].turns[plane].pop_front()
             {
-                self.take_turn(now, conn, ports);
+                self.take_turn(now, turn, ports);
             }
         }
         self.nics[host].timers.peek().map(|&Reverse((at, ..))| at)

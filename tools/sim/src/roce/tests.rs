@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use metaroce::proto::Time;
 
-use super::{Roce, Striped};
+use super::{Roce, Setup, Striped};
 use crate::cluster::{Cluster, Event};
 use crate::graph::{Cable, Graph};
 use crate::net::{Fault, LinkState, Part, Switching};
@@ -45,6 +45,32 @@ fn it_takes_a_queue_pair_on_each_plane_to_fill_them() {
         let rate = streams.measure_all(MILLISECOND).unwrap();
         assert!((rate / LINE_GBPS / planes_used - 1.0).abs() < 0.01, "{qps}: {rate}");
     }
+}
+
+#[test]
+fn in_turns_the_first_of_two_messages_ends_in_half_the_time() {
+    let first_done = |turn| {
+        let graph = Graph::star(3, 1, Cable { delay: Duration::ZERO, ..CABLE });
+        let mut world = Setup { qps: 1, turn }.world(&graph, Switching::default(), 1).unwrap();
+        for to in [1, 2] {
+            let conn = world.connect(0, to);
+            world.send(conn, 64 * 4096);
+        }
+        assert!(matches!(world.next(Time::ZERO + MILLISECOND), Some(Event::Received(_))));
+        world.now() - Time::ZERO
+    };
+    assert!((0.49..0.53).contains(&first_done(64).div_duration_f64(first_done(1))));
+}
+
+#[test]
+fn short_messages_use_the_queue_pairs_in_turn() {
+    let mut cluster = Striped::new(Box::new(star(2, 4, Switching::default(), 1)), 4);
+    let conn = cluster.connect(0, 1);
+    (0..1000).for_each(|_| cluster.send(conn, 4096));
+    let arrived = std::iter::from_fn(|| cluster.next(Time::ZERO + MILLISECOND / 40));
+    assert_eq!(arrived.filter(|&event| event == Event::Received(conn)).count(), 1000);
+    events(&mut cluster);
+    assert_eq!(cluster.net_stats().packets, 2000, "one packet and one ack for each");
 }
 
 #[test]

@@ -11,9 +11,8 @@ use crate::cluster::Cluster;
 use crate::collective::Job;
 use crate::graph::{Cable, HostId};
 use crate::net::Switching;
-use crate::roce::{Roce, Striped};
+use crate::roce::Setup;
 use crate::traffic::{Spread, gbps};
-use crate::world::World;
 use crate::{Axis, Error, Fabric, Plot, Report, Run, Table};
 
 const LINK: Cable = Cable { gbps: 400, delay: Duration::from_micros(1) };
@@ -27,15 +26,11 @@ enum Placement {
 #[derive(Clone, Copy)]
 enum Contender {
     MetaRoce,
-    /// With PFC, and this many queue pairs for each peer.
-    Roce(u32),
+    /// With PFC.
+    Roce(Setup),
 }
 
-const CONTENDERS: [(Contender, &str); 3] = [
-    (Contender::MetaRoce, "Meta-RoCE"),
-    (Contender::Roce(1), "RoCEv2, 1 QP"),
-    (Contender::Roce(4), "RoCEv2, 4 QPs"),
-];
+const CURVES: [&str; 3] = ["Meta-RoCE", "RoCEv2, 1 QP", "RoCEv2, best"];
 
 const SWEEPS: [(Collective, Placement); 4] = [
     (Collective::AllReduce, Placement::Random),
@@ -49,31 +44,47 @@ const RATES: [(Collective, RangeInclusive<usize>, f64); 2] =
     [(Collective::AllReduce, 1..=1, 110.0), (Collective::AllToAll, 16..=256, 340.0)];
 
 /// The ranks, which are two leaves' worth or more, and the sizes in MiB.
+#[derive(Clone, Copy)]
 struct Scale<'a> {
     fabric: Fabric,
     sizes: &'a [usize],
 }
 
 pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
-    let scale = match run.small {
-        true => Scale { fabric: Fabric::clos(16, 8), sizes: &[1, 8] },
-        false => Scale { fabric: Fabric::clos(64, 16), sizes: &[1, 4, 16, 64, 256] },
+    let (scale, small_sizes) = match run.small {
+        true => (Scale { fabric: Fabric::clos(16, 8), sizes: &[1, 8] }, 1),
+        false => (Scale { fabric: Fabric::clos(64, 16), sizes: &[1, 4, 16, 64, 256] }, 3),
     };
-    let contest = |sweep| CONTENDERS.map(|(contender, _)| (sweep, contender));
+    // The large sizes take nearly all the time, so only some setups go on to them.
+    let scale_of = |contender| match contender {
+        Contender::MetaRoce | Contender::Roce(Setup { qps: 1 | 4 | 64, turn: 1 }) => scale,
+        Contender::Roce(_) => Scale { sizes: &scale.sizes[..small_sizes], ..scale },
+    };
+    let setups = Setup::candidates(run)?;
+    let mut contenders = vec![Contender::MetaRoce];
+    contenders.extend(setups.iter().copied().map(Contender::Roce));
+    let contest = |sweep| contenders.iter().map(move |&contender| (sweep, contender));
     let cases: Vec<_> = SWEEPS.into_iter().flat_map(contest).collect();
     let seeds = run.seeds(SEEDS);
     let results = run.sweep(&cases, &seeds, |&(sweep, contender), seed, progress| {
-        simulate(run, &scale, sweep, contender, seed, progress)
+        simulate(run, &scale_of(contender), sweep, contender, seed, progress)
     })?;
 
     let mut report = Report { seeds, ..Report::default() };
     report.figure("ranks", scale.fabric.nodes);
     report.figure("rate_gbps", LINK.gbps);
     let mut rows = Vec::new();
-    for (sweep, results) in SWEEPS.into_iter().zip(results.chunks(CONTENDERS.len())) {
-        let at = |index: usize| Row {
-            mib: scale.sizes[index],
-            rates: [0, 1, 2].map(|who| results[who].iter().map(|sweep| sweep[index]).collect()),
+    for (sweep, results) in SWEEPS.into_iter().zip(results.chunks(contenders.len())) {
+        let at = |index: usize| {
+            let rate = |runs: &Vec<Vec<f64>>| {
+                runs.iter().map(|run| run.get(index).copied()).collect::<Option<Spread>>()
+            };
+            let tried = setups.iter().zip(&results[1..]);
+            let (setup, best) =
+                Setup::best(tried.filter_map(|(&setup, runs)| Some((setup, rate(runs)?))));
+            let [ours, one_qp, four_qps] =
+                [0, 1, 2].map(|who| rate(&results[who]).expect("these run every size"));
+            Row { mib: scale.sizes[index], rates: [ours, one_qp, best], four_qps, setup }
         };
         let sizes: Vec<_> = (0..scale.sizes.len()).map(at).collect();
         describe(&mut report, sweep, &sizes);
@@ -84,7 +95,9 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
                 "bytes": row.mib << 20,
                 "bus_gbps": row.rates[0].mean,
                 "roce_1qp_bus_gbps": row.rates[1].mean,
-                "roce_4qp_bus_gbps": row.rates[2].mean,
+                "roce_4qp_bus_gbps": row.four_qps.mean,
+                "roce_best_bus_gbps": row.rates[2].mean,
+                "roce_best_qps": row.setup.qps,
                 "speedup": row.speedup(),
             })
         }));
@@ -103,16 +116,20 @@ impl Placement {
     }
 }
 
-/// The bus bandwidth of each contender at one size.
+/// The bus bandwidths at one size.
 struct Row {
     mib: usize,
+    /// One for each of the [`CURVES`].
     rates: [Spread; 3],
+    four_qps: Spread,
+    /// The best setup of RoCEv2.
+    setup: Setup,
 }
 
 impl Row {
-    /// Over the better of the baselines.
+    /// Over RoCEv2 at its best.
     fn speedup(&self) -> f64 {
-        self.rates[0].mean / self.rates[1].mean.max(self.rates[2].mean)
+        self.rates[0].mean / self.rates[2].mean
     }
 
     fn gain_percent(&self) -> f64 {
@@ -125,19 +142,20 @@ fn describe(report: &mut Report, (collective, placement): (Collective, Placement
     let mut title = format!("{collective}, {words}");
     title[..1].make_ascii_uppercase();
 
-    let labels = CONTENDERS.map(|(_, label)| label);
-    let columns = [&["MiB"], &labels[..], &["Gain"]].concat();
+    let columns = [&["MiB"], &CURVES[..], &["QPs", "Gain"]].concat();
     let mut table = Table::new(&format!("{title}: bus bandwidth in Gbit/s"), &columns);
     for row in rows {
         let rates = row.rates.map(|rate| format!("{rate:.0}"));
         let gain = format!("{:+.1}%", row.gain_percent());
-        table.row([row.mib.to_string()].into_iter().chain(rates).chain([gain]));
+        table.row(
+            [row.mib.to_string()].into_iter().chain(rates).chain([row.setup.to_string(), gain]),
+        );
     }
     report.tables.push(table);
 
     let axes = (Axis::log("Size (MiB)"), Axis::linear("Bus bandwidth (Gbit/s)"));
     let mut plot = Plot::new(&format!("{collective}-{key}"), &title, axes.0, axes.1);
-    for (who, label) in labels.iter().enumerate() {
+    for (who, label) in CURVES.iter().enumerate() {
         plot.add(label, rows.iter().map(|row| (row.mib as f64, row.rates[who].mean)));
     }
     report.plots.push(plot);
@@ -160,7 +178,7 @@ fn describe(report: &mut Report, (collective, placement): (Collective, Placement
         let rates: Vec<_> = rows
             .iter()
             .filter(|row| sizes.contains(&row.mib))
-            .map(|row| row.rates[0].mean)
+            .map(|row| row.rates[0].least)
             .collect();
         let Some(worst) = rates.into_iter().reduce(f64::min) else { continue };
         let (what, published) = match collective {
@@ -189,10 +207,9 @@ fn simulate(
     let graph = scale.fabric.graph(LINK, LINK)?;
     let mut cluster: Box<dyn Cluster> = match contender {
         Contender::MetaRoce => Box::new(run.world(&graph, Switching::default(), seed)?),
-        Contender::Roce(qps) => {
+        Contender::Roce(setup) => {
             let lossless = Switching { pfc: true, ..Switching::default() };
-            let world = World::new(&graph, lossless, Roce::new(&graph, seed), seed)?;
-            Box::new(Striped::new(Box::new(world), qps))
+            Box::new(setup.cluster(&graph, lossless, seed)?)
         }
     };
     let mut ranks: Vec<HostId> = (0..graph.hosts).collect();

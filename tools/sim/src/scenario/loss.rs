@@ -9,50 +9,59 @@ use super::{EIGHT_PLANES, LINE_GBPS, SEEDS, us};
 use crate::cluster::{Cluster, Event};
 use crate::graph::{Cable, Graph};
 use crate::net::{MTU, Switching};
-use crate::roce::{Roce, Striped};
+use crate::roce::Setup;
 use crate::traffic::{Spread, Streams, micros};
-use crate::world::World;
 use crate::{Axis, Error, Plot, Report, Run, Table};
 
 #[derive(Clone, Copy)]
 enum Contender {
     Tuned,
     Defaults,
-    /// With whichever of these numbers of queue pairs does best.
-    Roce(&'static [u32]),
+    Roce(Setup),
 }
 
-const CONTENDERS: [(Contender, &str, &str); 4] = [
-    (Contender::Tuned, "Meta-RoCE", "kept_at_1pct"),
-    (Contender::Defaults, "With the spec's defaults", "defaults_kept_at_1pct"),
-    (Contender::Roce(&[1]), "RoCEv2", "roce_kept_at_1pct"),
-    (Contender::Roce(&[1, 4, 16, 64]), "RoCEv2, best of 1 to 64 QPs", "roce_best_kept_at_1pct"),
+/// The label of each curve, and the key of what it keeps.
+const CURVES: [(&str, &str); 4] = [
+    ("Meta-RoCE", "kept_at_1pct"),
+    ("With the spec's defaults", "defaults_kept_at_1pct"),
+    ("RoCEv2, 1 QP", "roce_kept_at_1pct"),
+    ("RoCEv2, best", "roce_best_kept_at_1pct"),
 ];
 
 pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
     let percents: &[f64] =
         if run.small { &[0.0, 1.0] } else { &[0.0, 0.01, 0.1, 0.3, 1.0, 2.0, 5.0, 10.0] };
-    let curve = |(contender, _, _)| percents.iter().map(move |&percent| (contender, percent));
-    let cases: Vec<_> = CONTENDERS.into_iter().flat_map(curve).collect();
+    let mut setups = Setup::candidates(run)?;
+    // With a queue pair for each packet of a message, going back repeats little but the lost one.
+    setups.extend((!run.small).then_some(Setup { qps: 256, turn: 1 }));
+    let curve = |contender| percents.iter().map(move |&percent| (contender, percent));
+    let roce = setups.iter().copied().map(Contender::Roce);
+    let cases: Vec<_> =
+        [Contender::Tuned, Contender::Defaults].into_iter().chain(roce).flat_map(curve).collect();
     let seeds = run.seeds(SEEDS);
     let results = run.sweep(&cases, &seeds, |&(contender, percent), seed, _| {
         simulate(run, contender, percent / 100.0, seed)
     })?;
     let rates: Vec<Spread> = results.into_iter().map(Spread::from_iter).collect();
-    let curves: Vec<_> = rates.chunks(percents.len()).collect();
+    let all: Vec<_> = rates.chunks(percents.len()).collect();
+    let best_at = |row: usize| {
+        Setup::best(setups.iter().zip(&all[2..]).map(|(&setup, curve)| (setup, curve[row])))
+    };
+    let (best_setups, best): (Vec<_>, Vec<_>) = (0..percents.len()).map(best_at).unzip();
+    let curves = [all[0], all[1], all[2], &best];
 
     let mut report = Report { seeds, ..Report::default() };
-    let labels = CONTENDERS.map(|(_, label, _)| label);
-    let mut table = Table::new("Payload in Gbit/s", &[&["Loss"], &labels[..]].concat());
-    for (row, percent) in percents.iter().enumerate() {
+    let labels = CURVES.map(|(label, _)| label);
+    let mut table = Table::new("Payload in Gbit/s", &[&["Loss"], &labels[..], &["QPs"]].concat());
+    for (row, (percent, setup)) in percents.iter().zip(best_setups).enumerate() {
         let cells = curves.iter().map(|curve| format!("{:.0}", curve[row]));
-        table.row([format!("{percent}%")].into_iter().chain(cells));
+        table.row([format!("{percent}%")].into_iter().chain(cells).chain([setup.to_string()]));
     }
     report.tables.push(table);
     let axes = (Axis::log("Packets lost (%)"), Axis::linear("Payload (Gbit/s)"));
     let mut plot = Plot::new("loss", "One connection, 800G, 10 µs round trip", axes.0, axes.1);
     let one_percent = percents.partition_point(|&percent| percent < 1.0);
-    for ((_, label, key), curve) in CONTENDERS.iter().zip(&curves) {
+    for ((label, key), curve) in CURVES.iter().zip(&curves) {
         plot.add(label, percents.iter().zip(*curve).skip(1).map(|(&x, rate)| (x, rate.mean)));
         report.figure(key, curve[one_percent].mean / curve[0].mean);
     }
@@ -68,13 +77,10 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
 
 fn simulate(run: &Run<'_>, contender: Contender, loss: f64, seed: u64) -> Result<f64, Error> {
     let switching = Switching { loss, ..Switching::default() };
-    if let Contender::Roce(counts) = contender {
+    if let Contender::Roce(setup) = contender {
         // A queue pair of RoCEv2 has one path, so it gets the whole rate on one port.
         let graph = Graph::star(2, 1, Cable { gbps: LINE_GBPS as u32, ..EIGHT_PLANES });
-        return counts.iter().try_fold(0.0, |best, &qps| {
-            let world = World::new(&graph, switching, Roce::new(&graph, seed), seed)?;
-            Ok(goodput(run, Striped::new(Box::new(world), qps))?.max(best))
-        });
+        return goodput(run, setup.cluster(&graph, switching, seed)?);
     }
     let mut world = run.world(&Graph::star(2, 8, EIGHT_PLANES), switching, seed)?;
     if let Contender::Defaults = contender {

@@ -2,6 +2,7 @@
 
 mod collectives;
 mod incast;
+mod long_path;
 mod loss;
 mod multiplane;
 mod plane_failure;
@@ -26,6 +27,7 @@ const BUILT_IN: &[(&str, BuiltIn)] = &[
     ("scale-across", scale_across::run),
     ("incast", incast::run),
     ("loss", loss::run),
+    ("long-path", long_path::run),
     ("collectives", collectives::run),
     ("rail-only", rail_only::run),
 ];

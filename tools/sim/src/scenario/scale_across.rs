@@ -16,6 +16,8 @@ const LONG_GBPS: u32 = 100;
 /// The run is sampled in steps of two long round trips, and judged by the last quarter of them.
 const STEPS: usize = 100;
 const SETTLED: usize = 75;
+/// The share of its bottleneck that counts as filling it.
+const FULL: f64 = 0.95;
 
 /// The rate, window and flows of the near queue pair and of the far one, in one step.
 type Sample = [[f64; 3]; 2];
@@ -69,12 +71,18 @@ pub(super) fn run(run: &Run<'_>) -> Result<Report, Error> {
             &format!("{name}: payload over its {bottleneck} Gbit/s"),
             [published, "95%"],
             format!("{:.1}%; window {window:.0}, {flows:.0} flows", 100.0 * share),
-            share >= 0.95,
+            share >= FULL,
         );
         let times = (1..).map(|step| (step * 2 * far_rtt) as f64 / 1e3);
         let label = format!("{name}, {} µs", [near_rtts[0], far_rtt][side]);
         plot.add(&label, times.zip(results[0][0].iter().map(|step| step[side][0])));
     }
+    let opens = |steps: &Vec<Sample>| {
+        let step = steps.iter().position(|step| step[1][0] >= FULL * f64::from(LONG_GBPS))?;
+        Some(((step as u64 + 1) * 2 * far_rtt) as f64 / 1e3)
+    };
+    let opened: Option<Spread> = results.iter().flatten().map(opens).collect();
+    report.figure("far_opens_ms", opened.map(|time| time.most));
     report.tables.push(table);
     report.plots.push(plot);
     Ok(report)

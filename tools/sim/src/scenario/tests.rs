@@ -29,7 +29,7 @@ fn plane_failure_and_its_replay() {
 
 #[test]
 fn scale_across() {
-    small("scale-across");
+    assert!(figure(&small("scale-across"), "far_opens_ms") <= 2.0, "ten round trips");
 }
 
 #[test]
