@@ -36,7 +36,8 @@ pub(crate) struct Survey {
     /// The plan's pairs, and then its spares.
     ways: Vec<Way>,
     phase: Phase,
-    heard: PortSet,
+    /// The peer's ports that have knocked: on a pair of the plan, and on any other.
+    heard: [PortSet; 2],
     sends_last: Option<bool>,
     /// The paths that queue pairs are to use. It is empty until one is proven.
     in_use: Vec<PathReport>,
@@ -48,7 +49,7 @@ impl Survey {
     /// It gives up after `limit` without any answer.
     pub(super) fn new(plan: SurveyPlan, limit: Duration, now: Time) -> Self {
         let ways = plan.pairs.iter().chain(&plan.spares).map(|&ends| Way::new(ends, now)).collect();
-        let (phase, heard) = (Phase::Settled { at: now, mtu: None }, PortSet::default());
+        let (phase, heard) = (Phase::Settled { at: now, mtu: None }, Default::default());
         let (in_use, announce_to) = Default::default();
         let mut survey = Self { plan, ways, phase, heard, sends_last: None, in_use, announce_to };
         survey.search(limit, now);
@@ -57,7 +58,7 @@ impl Survey {
 
     fn search(&mut self, limit: Duration, now: Time) {
         self.phase = Phase::Searching { waited: Duration::ZERO, limit, looked_at: now };
-        (self.heard, self.sends_last) = (PortSet::default(), None);
+        (self.heard, self.sends_last) = Default::default();
         // The spares start late and a few at a time, since mostly none is needed.
         for (index, way) in self.ways.iter_mut().enumerate() {
             way.start_again(now + FIRST_WAIT * (index / self.plan.pairs.len()) as u32);
@@ -196,9 +197,11 @@ impl Survey {
 
     /// The peer has knocked on our port `local`, from its port `remote` at the address `from`.
     pub(crate) fn on_knock(&mut self, local: u8, remote: u8, from: SocketAddr) -> Vec<Probe> {
-        self.heard.set(remote, true);
         let is_it = |way: &Way| (way.ends.local, way.ends.remote) == (local, remote);
-        let Some(way) = self.ways.iter().position(is_it) else { return Vec::new() };
+        let way = self.ways.iter().position(is_it);
+        let is_crossed = way.is_none_or(|way| way >= self.plan.pairs.len());
+        self.heard[usize::from(is_crossed)].set(remote, true);
+        let Some(way) = way else { return Vec::new() };
         // Unrelated devices can have queue pairs of the same numbers.
         let is_weakly_named = matches!(self.plan.names, Names::QueuePairs(..));
         if is_weakly_named && self.ways[way].is_direct() || !self.ways[way].on_knock(from) {
@@ -241,6 +244,13 @@ impl Survey {
         }
     }
 
+    /// A knock that crosses over to another plane says nothing of its own plane, unless the planes
+    /// are not paired as planned at all.
+    fn heard(&self) -> PortSet {
+        let [as_planned, crossed] = self.heard;
+        if as_planned == PortSet::default() { crossed } else { as_planned }
+    }
+
     fn rtt(&self, way: usize) -> Option<Duration> {
         self.ways[way].least_rtt()
     }
@@ -254,7 +264,7 @@ impl Survey {
                 mtu: chosen.and(way.passes()),
                 rtt,
                 outbound: rtt.is_some(),
-                inbound: rtt.is_some() || self.heard.contains(way.ends.remote),
+                inbound: rtt.is_some() || self.heard().contains(way.ends.remote),
                 nat: way.is_behind_nat(),
                 pinned: style == Style::Knock,
             }
@@ -265,6 +275,11 @@ impl Survey {
     /// What it has found, once the search is over.
     pub(crate) fn findings(&self) -> Option<Findings> {
         let Phase::Settled { mtu, .. } = self.phase else { return None };
-        Some(Findings { paths: self.paths(), mtu, heard: self.heard, sends_last: self.sends_last })
+        Some(Findings {
+            paths: self.paths(),
+            mtu,
+            heard: self.heard(),
+            sends_last: self.sends_last,
+        })
     }
 }
