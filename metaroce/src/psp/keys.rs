@@ -130,14 +130,15 @@ impl Keys {
         let keys = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(b"#"));
         let secrets = keys.map(|(number, line)| match from_hex(line) {
             Some(key) => Ok(Secret::derive(&key)),
-            None if line.len() < 2 * KEY_LEN => {
+            None if line.len() < 2 * KEY_LEN && line.iter().all(u8::is_ascii_hexdigit) => {
                 Err(format!("is too short: line {number} has {} of a key's 64 digits", line.len()))
             }
             None => Err(format!("has something other than 64 hexadecimal digits on line {number}")),
         });
         let secrets: Arc<[_]> = secrets.collect::<Result<_, _>>()?;
         match secrets.len() {
-            0 => Err("is empty".into()),
+            0 if text.trim_ascii().is_empty() => Err("is empty".into()),
+            0 => Err("is empty but for comments, which end at a line feed".into()),
             1..=MAX_KEYS => Ok(Self { secrets, log: None, packets_per_key: PACKETS_PER_KEY }),
             count => Err(format!("has {count} keys, but may have {MAX_KEYS}")),
         }

@@ -90,7 +90,7 @@ fn buffer(check: &'static str, sysctl: &str, wanted: usize, granted: Option<usiz
         Some(granted) if granted >= wanted => Finding::ok(check, format!("{asked}, as asked")),
         Some(granted) => Finding::warning(
             check,
-            format!("{} of the {asked} asked for, which limits throughput", size(granted as u64)),
+            format!("{} of the {asked} asked for, which can slow long paths", size(granted as u64)),
             format!("sudo sysctl -w net.core.{sysctl}={wanted}  # on the host, not in a container"),
         ),
         None => Finding::warning(
