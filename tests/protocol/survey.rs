@@ -176,14 +176,20 @@ fn an_address_that_has_not_answered_gets_only_short_probes_and_joins_when_it_doe
     assert_spread(&plane_shares(&mut net, ms(500)));
 }
 
-#[test]
-fn a_plane_that_joins_late_with_too_small_an_mtu_stays_out() {
+/// A connection whose second plane was down at set-up, and has come back with a smaller MTU.
+fn with_a_late_narrow_plane() -> (Net, (End, End)) {
     let mut net = fabric(2, 2, |_| {});
     net.planes[1].loss = 1.0;
     let (ends, _) = connect(&mut net);
     net.planes[1].loss = 0.0;
     net.filter(|sent| pass_if(sent.route.port == 0 || len(sent) <= 1472));
     net.run_for(ms(5000));
+    (net, ends)
+}
+
+#[test]
+fn a_plane_that_joins_late_with_too_small_an_mtu_stays_out() {
+    let (mut net, ends) = with_a_late_narrow_plane();
     write_both_ways(&mut net, ends);
     assert_eq!(net.stats(ends.0).pairs[1].bytes_sent, 0);
 }
@@ -271,12 +277,7 @@ fn further_connections_to_a_device_share_its_proof_while_that_is_fresh() {
 
 #[test]
 fn a_plane_that_is_proven_for_a_later_smaller_mtu_stays_out_of_earlier_connections() {
-    let mut net = fabric(2, 2, |_| {});
-    net.planes[1].loss = 1.0;
-    let (wide, _) = connect(&mut net);
-    net.planes[1].loss = 0.0;
-    net.filter(|sent| pass_if(sent.route.port == 0 || len(sent) <= 1472));
-    net.run_for(ms(5000));
+    let (mut net, wide) = with_a_late_narrow_plane();
     let (narrow, found) = connect(&mut net);
     assert_eq!(found[0].mtu, Some(Mtu::Mtu1024));
     [wide, narrow].into_iter().for_each(|ends| write_both_ways(&mut net, ends));

@@ -235,11 +235,12 @@ impl<'a> Job<'a> {
 
 #[cfg(test)]
 mod tests {
+    use metaroce_toolkit::figures::gbps;
+
     use super::*;
     use crate::graph::Cable;
     use crate::net::Switching;
     use crate::roce::Roce;
-    use crate::traffic::gbps;
     use crate::world::World;
 
     fn graph() -> Graph {

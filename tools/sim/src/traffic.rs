@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use metaroce::proto::Time;
+use metaroce_toolkit::figures::gbps;
 
 use crate::Error;
 use crate::cluster::{Cluster, Conn, Event};
@@ -78,20 +79,6 @@ pub(crate) fn permutation(hosts: u32, seed: u64) -> Vec<HostId> {
     let (mut rng, mut partners) = (fastrand::Rng::with_seed(seed), Vec::from_iter(0..hosts));
     (1..hosts).rev().for_each(|last| partners.swap(last as usize, rng.u32(..last) as usize));
     partners
-}
-
-pub(crate) fn gbps(bytes: u64, span: Duration) -> f64 {
-    if span.is_zero() { 0.0 } else { 8.0 * bytes as f64 / span.as_nanos() as f64 }
-}
-
-pub(crate) fn micros(span: Duration) -> f64 {
-    span.as_nanos() as f64 / 1e3
-}
-
-/// Jain's index: 1 if all `rates` are equal, and 1/n if one of n has everything.
-pub(crate) fn fairness(rates: &[f64]) -> f64 {
-    let (sum, squares) = (rates.iter().sum::<f64>(), rates.iter().map(|r| r * r).sum::<f64>());
-    if squares > 0.0 { sum * sum / (rates.len() as f64 * squares) } else { 0.0 }
 }
 
 /// A figure from each of several seeds.

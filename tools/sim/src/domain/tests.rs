@@ -1,7 +1,8 @@
+use metaroce_toolkit::figures::gbps;
+
 use super::*;
 use crate::net::Switching;
 use crate::roce::Roce;
-use crate::traffic::gbps;
 use crate::world::World;
 
 const LINK: Cable = Cable { gbps: 100, delay: Duration::from_micros(1) };

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use metaroce::proto::Time;
 use metaroce_collectives::schedule::Collective;
+use metaroce_toolkit::figures::gbps;
 
 use super::Plan;
 use super::plan::CALLS;
@@ -16,7 +17,7 @@ use crate::domain::Domains;
 use crate::net::NetStats;
 use crate::roce::Striped;
 use crate::run::FAR;
-use crate::traffic::{DEPTH, gbps};
+use crate::traffic::DEPTH;
 use crate::transport::Transport;
 use crate::world::World;
 use crate::{Error, Run};

@@ -2,6 +2,7 @@
 
 use metaroce::proto::Time;
 use metaroce_collectives::schedule::Collective;
+use metaroce_toolkit::figures::{fairness, gbps, micros};
 use serde_json::{Map, Value};
 
 use super::Plan;
@@ -10,7 +11,7 @@ use super::schema;
 use super::simulate::{Outcome, Transfer};
 use super::traffic::Traffic;
 use crate::net::NetStats;
-use crate::traffic::{Spread, fairness, gbps, micros};
+use crate::traffic::Spread;
 use crate::{Axis, Error, Plot, Report, Run, Table};
 
 /// The most traffic that gets a curve.

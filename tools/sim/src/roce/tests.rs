@@ -1,12 +1,13 @@
 use std::time::Duration;
 
 use metaroce::proto::Time;
+use metaroce_toolkit::figures::fairness;
 
 use super::{Roce, Setup, Striped};
 use crate::cluster::{Cluster, Event};
 use crate::graph::{Cable, Graph};
 use crate::net::{Fault, LinkState, Part, Switching};
-use crate::traffic::{Streams, fairness};
+use crate::traffic::Streams;
 use crate::world::World;
 
 const CABLE: Cable = Cable { gbps: 400, delay: Duration::from_micros(1) };

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use metaroce_collectives::schedule::Collective;
+use metaroce_toolkit::figures::gbps;
 use serde_json::json;
 
 use super::SEEDS;
@@ -12,7 +13,7 @@ use crate::collective::Job;
 use crate::graph::{Cable, HostId};
 use crate::net::Switching;
 use crate::roce::Setup;
-use crate::traffic::{Spread, gbps};
+use crate::traffic::Spread;
 use crate::{Axis, Error, Fabric, Plot, Report, Run, Table};
 
 const LINK: Cable = Cable { gbps: 400, delay: Duration::from_micros(1) };

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metaroce::proto::Time;
+use metaroce_toolkit::figures::{fairness, micros};
 
 use super::{EIGHT_PLANES, LINE_GBPS, SEEDS, us};
 use crate::cluster::Cluster;
 use crate::graph::{Cable, Graph};
 use crate::net::Switching;
 use crate::nic::Nics;
-use crate::traffic::{Spread, Streams, fairness, micros};
+use crate::traffic::{Spread, Streams};
 use crate::world::World;
 use crate::{Axis, Error, Plot, Report, Run, Table};
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use metaroce::proto::Time;
+use metaroce_toolkit::figures::gbps;
 use serde_json::json;
 
 use super::{SEEDS, us};
@@ -12,7 +13,7 @@ use crate::graph::Cable;
 use crate::net::Switching;
 use crate::roce::Setup;
 use crate::run::FAR;
-use crate::traffic::{Spread, gbps};
+use crate::traffic::Spread;
 use crate::{Error, Fabric, Report, Run, Table};
 
 const LONG: Cable = Cable { gbps: 100, delay: us(5000) };

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use metaroce::profile::Profile;
 use metaroce::proto::Time;
+use metaroce_toolkit::figures::micros;
 
 use super::{EIGHT_PLANES, LINE_GBPS, SEEDS, us};
 use crate::cluster::{Cluster, Event};
 use crate::graph::{Cable, Graph};
 use crate::net::{MTU, Switching};
 use crate::roce::Setup;
-use crate::traffic::{Spread, Streams, micros};
+use crate::traffic::{Spread, Streams};
 use crate::{Axis, Error, Plot, Report, Run, Table};
 
 #[derive(Clone, Copy)]

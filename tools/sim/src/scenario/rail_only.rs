@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use metaroce_collectives::schedule::Collective::{AllReduce, AllToAll, Broadcast};
+use metaroce_toolkit::figures::micros;
 use serde_json::json;
 
 use super::SEEDS;
@@ -11,7 +12,7 @@ use crate::collective::Job;
 use crate::domain::Domains;
 use crate::graph::{Cable, HostId};
 use crate::net::Switching;
-use crate::traffic::{Spread, micros};
+use crate::traffic::Spread;
 use crate::{Axis, Design, Error, Fabric, Plot, Report, Run, Table};
 
 const DELAY: Duration = Duration::from_micros(1);
