@@ -337,6 +337,42 @@ fn a_small_first_message_does_not_slow_the_large_one_after_it() {
 }
 
 #[test]
+fn a_later_queue_pair_uses_its_first_round_trip_too() {
+    let mut link = Link::new(100.0, 1000 * KB, ms(200));
+    for len in [8, 100 * 1024] {
+        let (a, b) = link.net.connect(1, 0);
+        let (sink, began) = (sink(&mut link.net, b), link.net.now());
+        link.net.post_send(a, SendWr::write(0, vec![0; len], sink));
+        link.net.wait(a).ok().unwrap();
+        assert!(link.net.now() - began < ms(350), "{len} bytes took {:?}", link.net.now() - began);
+    }
+}
+
+#[test]
+fn senders_that_have_never_seen_the_queue_empty_do_not_excuse_the_loss_that_they_cause() {
+    judge(RATES.map(|mbps| {
+        let setup = Setup { hosts: 17, mtu: Mtu::Mtu1024, ..Setup::default() };
+        let mut link = Link::with(setup, mbps, 128 * KB, us(100));
+        link.send_from(1, 1);
+        link.run(link.scaled(0.1));
+        let ends = Vec::from_iter((2..=16).map(|host| link.net.connect(host, 0)));
+        // As a program does that greets its peer before it sends in bulk.
+        for len in [8, 8, 8, 4 << 20] {
+            link.run(link.scaled(0.03));
+            for &(a, b) in &ends {
+                let sink = sink(&mut link.net, b);
+                (0..(len >> 18).max(1)).for_each(|id| {
+                    link.net
+                        .post_send(a, SendWr::write(id as u64, vec![0; len.min(256 << 10)], sink))
+                });
+            }
+        }
+        link.run(link.scaled(2.0));
+        (link.resent() < 0.2, format!("{mbps} Mbit/s: {:.3} resent", link.resent()))
+    }));
+}
+
+#[test]
 fn after_a_timeout_packets_go_singly_so_that_they_fit_a_full_queue() {
     let mut link = Link::new(100.0, 1000 * KB, ms(2));
     link.send_from(1, 1);

@@ -13,13 +13,15 @@ pub(super) const KEPT: f64 = 0.7;
 /// The curve's steepness in packets and seconds, and the growth in each round trip that matches Reno.
 const STEEPNESS: f64 = 0.4 * SEGMENT;
 const RENO_GAIN: f64 = 3.0 * (1.0 - KEPT) / (1.0 + KEPT) * 1.1;
-/// A smaller window grows more slowly. Many senders that each added a packet to a window of two
-/// would lose one in four.
-const SMALL: f64 = 8.0;
+/// That growth applies to this window, and goes with the cube root of the window within these limits.
+/// Many senders that each added a packet to a window of two would lose one in four. And a large
+/// window that is paced has packets in every overflow of the queue, while TCP's bursts miss some.
+const MIDDLING: f64 = 16.0;
+const SCALED: std::ops::RangeInclusive<f64> = 0.5..=3.0;
 /// Behind a deep queue, a round trip is so long that shares would take minutes to even out. There a
 /// window gains at least so many packets a second, or this share of itself if that is less.
-const DEEP_GAIN: f64 = 48.0;
-const DEEP_SHARE: f64 = 0.33;
+const DEEP_GAIN: f64 = 52.0;
+const DEEP_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cubic {
@@ -44,8 +46,8 @@ impl Cubic {
         Self { plateau, climb, elapsed: 0.0, counted_at: now, reno: to }
     }
 
-    /// The window after `acked` packets of `window` were acknowledged. `deep` says that the round
-    /// trip is mostly queue.
+    /// The window after `acked` packets of `window` were acknowledged. `deep` says that a queue is
+    /// much of the round trip.
     pub(super) fn grow(
         &mut self,
         window: f64,
@@ -57,7 +59,8 @@ impl Cubic {
         self.elapsed += (now - std::mem::replace(&mut self.counted_at, now)).min(rtt).as_secs_f64();
         let rounds = acked / window.max(1.0);
         let least = if deep { DEEP_GAIN.min(DEEP_SHARE * window) * rtt.as_secs_f64() } else { 0.0 };
-        self.reno += rounds * least.max(RENO_GAIN * (window / SMALL).sqrt().clamp(0.5, 1.0));
+        let scale = (window / MIDDLING).cbrt().clamp(*SCALED.start(), *SCALED.end());
+        self.reno += rounds * least.max(RENO_GAIN * scale);
         let curve =
             self.plateau + STEEPNESS * (self.elapsed + rtt.as_secs_f64() - self.climb).powi(3);
         (window + rounds * (curve - window).clamp(0.0, window / 2.0)).max(self.reno)
@@ -88,8 +91,10 @@ mod tests {
     }
 
     #[test]
-    fn on_a_short_path_it_grows_as_reno_does() {
-        let window = window_after(0.1, 100.0, Duration::from_millis(1));
-        assert!((window - 70.0 - 100.0 * RENO_GAIN).abs() < 1.0, "{window}");
+    fn on_a_short_path_it_grows_about_as_reno_does_and_a_larger_window_faster() {
+        for (cut_to, scale) in [(1.0, 0.5), (16.0, 1.0), (128.0, 2.0), (1000.0, 3.0)] {
+            let window = window_after(0.001, cut_to / KEPT, Duration::from_millis(1));
+            assert!((window - cut_to - scale * RENO_GAIN).abs() < 0.01, "{window}");
+        }
     }
 }

@@ -19,6 +19,8 @@ const RESERVE_DIVISOR: u32 = 4;
 /// this share of the least round trip. Anything shorter may be a host that was held up.
 const PERIOD_SAMPLES: u32 = 2;
 const PERIOD_DIVISOR: u32 = 4;
+/// A first round trip that is longer than the least by this share of it included a queue.
+const JOINED_DIVISOR: u32 = 8;
 /// The loss rate that is always excused while there is no queue, and the most that ever is.
 const EXCUSED: std::ops::RangeInclusive<f64> = 0.02..=0.3;
 /// From this rate on, a path counts as having loss of its own.
@@ -40,6 +42,8 @@ const HALF_LIFE_ROUNDS: u32 = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct LossJudge {
+    /// The first round trip, and the least.
+    first: Option<Duration>,
     least: Duration,
     /// Delay up to this counts as no queue. It is derived from `least`.
     noise: Duration,
@@ -63,6 +67,7 @@ impl Default for LossJudge {
     fn default() -> Self {
         let (least, recent) = (Duration::MAX, [Duration::MAX; 2]);
         Self {
+            first: None,
             least,
             noise: least / NOISE_DIVISOR,
             recent,
@@ -79,7 +84,7 @@ impl Default for LossJudge {
 
 impl LossJudge {
     /// The delay of the standing queue.
-    fn queue(&self) -> Duration {
+    pub(super) fn queue(&self) -> Duration {
         self.recent[0].min(self.recent[1]) - self.least
     }
 
@@ -113,6 +118,12 @@ impl LossJudge {
         self.queue() > self.least
     }
 
+    /// Whether a queue was there before us, as a round trip well below the first one shows. It may
+    /// never empty, and so be far longer than it seems.
+    pub(super) fn joined_a_queue(&self) -> bool {
+        self.first.is_some_and(|first| first - self.least > self.least / JOINED_DIVISOR)
+    }
+
     fn own_loss(&self) -> f64 {
         // A few losses are left out, since they may have come from a queue too brief to be seen.
         (self.lost - CLUSTER).max(0.0) / (self.all + PRIOR)
@@ -136,6 +147,7 @@ impl LossJudge {
         if samples >= PERIOD_SAMPLES && now - began >= self.least / PERIOD_DIVISOR {
             (self.recent, self.period) = ([sample, self.recent[0]], (now, 0));
         }
+        self.first.get_or_insert(sample);
         self.period.1 = self.period.1.saturating_add(1);
         self.recent[0] = self.recent[0].min(sample);
         if sample < self.least {
@@ -173,6 +185,16 @@ impl LossJudge {
             (self.lost, self.all) = (self.lost + 1.0, self.all + 1.0);
         }
         !excused
+    }
+
+    /// Says whether so many `losses` in one `window` are more than any path has of its own. If so,
+    /// what seemed to be no queue was a full one, and the rate that was measured is void.
+    pub(super) fn note_flood(&mut self, losses: f64, window: f64) -> bool {
+        let is_flood = losses > CLUSTER.max(EXCUSED.end() * window);
+        if is_flood {
+            (self.lost, self.all) = (0.0, 0.0);
+        }
+        is_flood
     }
 
     /// A packet that was counted as lost was only late.

@@ -28,9 +28,16 @@ const PACE: f64 = 0.8;
 /// sender may catch up by at most the second.
 const BURST: Duration = Duration::from_micros(500);
 const CATCH_UP: Duration = Duration::from_millis(1);
-/// For this long after a cut, a turn is a small share of the window, since that may be all queue.
+/// A standing queue spaces packets out by itself, so behind one those times may be these shares of
+/// its delay. Longer trains take fewer system calls and acks.
+const BURST_DIVISOR: u32 = 4;
+const CATCH_UP_DIVISOR: u32 = 2;
+/// Doubling ends without a loss once a queue is this long and half of the round trip (RFC 9406). The
+/// path is then full, and we have at least as much in flight as those who were there before us.
+const QUEUE_ENDS_DOUBLING: Duration = Duration::from_millis(4);
+/// For this long after a cut, a turn is a share of the window, since that may be all queue.
 const CUT_REMEMBERED: Duration = Duration::from_secs(1);
-const TURNS_AFTER_CUT: f64 = 8.0;
+const TURNS_AFTER_CUT: f64 = 4.0;
 /// Even then it may send what is paced out in this time, or a fast path could not be kept busy.
 const LEAST_BURST: Duration = Duration::from_micros(100);
 /// The weight of a sample in the smoothed round trip.
@@ -147,7 +154,8 @@ impl PathWindow {
         } else {
             f64::MAX
         };
-        most.min(sent_in(BURST)).min(room + self.window / 4.0).max(1.0) as u16
+        let burst = BURST.max(self.judge.queue() / BURST_DIVISOR);
+        most.min(sent_in(burst)).min(room + self.window / 4.0).max(1.0) as u16
     }
 
     /// A packet that was sent at `sent_at` is sent again because its ack is overdue. That is more
@@ -178,12 +186,13 @@ impl PathWindow {
     /// `packets` are leaving, and are not yet [counted](Self::recount).
     pub(crate) fn on_send(&mut self, packets: u16, now: Time) {
         let (used, pace) = if self.growth.is_none() { (0.5, PACE_DOUBLING) } else { (0.75, PACE) };
-        if f64::from(self.in_flight + u32::from(packets)) >= used * self.window {
+        // It rounds as `opening` does, or a small window could be full without counting as used.
+        if f64::from(self.in_flight + u32::from(packets)) + 0.5 >= used * self.window {
             self.filled_at = Some(now);
         }
         if let Some(rtt) = self.rtt {
-            let (pace, lag) =
-                if self.window < 1.0 { (1.0, Duration::ZERO) } else { (pace, CATCH_UP) };
+            let lag = CATCH_UP.max(self.judge.queue() / CATCH_UP_DIVISOR);
+            let (pace, lag) = if self.window < 1.0 { (1.0, Duration::ZERO) } else { (pace, lag) };
             let nanos =
                 rtt.smoothed().as_nanos() as u64 as f64 * pace * f64::from(packets) / self.window;
             let from = self
@@ -209,8 +218,14 @@ impl PathWindow {
             if trial.floor == self.judge.floor() {
                 self.window /= KEPT;
             } else {
-                self.growth = Some(Cubic::after_cut(None, self.window, self.window, now));
+                self.grow_from_here(now);
             }
+        }
+        if self.growth.is_none()
+            && self.judge.is_mostly_queue()
+            && self.judge.queue() > QUEUE_ENDS_DOUBLING
+        {
+            self.grow_from_here(now);
         }
         if delivery.marked > 0 {
             self.marked_at = Some(now);
@@ -224,17 +239,21 @@ impl PathWindow {
         if self.marked_at.is_some_and(|marked| now - marked <= MARKS_REMEMBERED_ROUNDS * rtt) {
             // Where queues mark, the baseline's small steps keep them shorter (6.1.2).
             self.window += if grows { clean * (gains.epsilon / self.window).min(1.0) } else { 0.0 };
-            self.growth = Some(Cubic::after_cut(None, self.window, self.window, now));
+            self.grow_from_here(now);
         } else if grows {
             let refills = self.judge.has_spare_capacity(delivery.sent_at);
             let least = self.window + if refills { REFILL * clean } else { 0.0 };
+            let deep = self.judge.is_mostly_queue() || self.judge.joined_a_queue();
             self.window = match &mut self.growth {
-                Some(cubic) => cubic
-                    .grow(self.window, clean, (rtt, self.judge.is_mostly_queue()), now)
-                    .max(least),
+                Some(cubic) => cubic.grow(self.window, clean, (rtt, deep), now).max(least),
                 None => self.window + clean,
             };
         }
+    }
+
+    /// Starts a new curve, which is flat at the present window.
+    fn grow_from_here(&mut self, now: Time) {
+        self.growth = Some(Cubic::after_cut(None, self.window, self.window, now));
     }
 
     /// A packet that was sent at `sent_at` is lost. At most once a round trip, that costs a cut.
@@ -243,7 +262,17 @@ impl PathWindow {
             return self.start_trial_if_due(sent_at, now);
         }
         if let Some(cut) = self.cut.as_mut().filter(|cut| sent_at <= cut.at) {
-            return cut.losses += 1;
+            cut.losses += 1;
+            let (from, losses) = (cut.undo.0, f64::from(cut.losses));
+            // A window that is many times too large falls to what got through. Cut by cut, that
+            // would take many round trips of heavy loss.
+            if self.judge.note_flood(losses, from) {
+                self.window = self.window.min((from - losses).max(FEW));
+                if self.growth.is_some() {
+                    self.grow_from_here(now);
+                }
+            }
+            return;
         }
         self.trial = None;
         let (from, doubling) = (self.window, self.growth.is_none());
@@ -331,6 +360,41 @@ mod tests {
         for window in [40.0, 40.0, 80.0] {
             path.on_false_loss(sent, sent + RTT);
             assert_eq!(path.window, window);
+        }
+    }
+
+    #[test]
+    fn a_window_that_is_mostly_lost_falls_to_what_got_through() {
+        let (mut path, sent) = queued();
+        (0..70).for_each(|_| path.on_loss(sent, sent + RTT));
+        assert_eq!(path.window, 10.0);
+    }
+
+    #[test]
+    fn doubling_ends_once_the_round_trip_is_mostly_queue() {
+        let (mut path, mut now) = queued();
+        for _ in 0..3 {
+            let packets = path.packets();
+            now = round(&mut path, packets, 3 * RTT, now);
+        }
+        assert!(path.window < 200.0, "{}", path.window);
+        assert!(path.quota(now) > 16, "behind a queue, turns are long");
+    }
+
+    #[test]
+    fn any_window_that_is_kept_full_grows() {
+        for tenths in 10..80 {
+            let (mut path, now) = queued();
+            let (window, now) = (f64::from(tenths) / 10.0, now + 100 * RTT);
+            path.window = window;
+            path.grow_from_here(now);
+            while path.opening(now) != Opening::OnAck {
+                path.on_send(1, now);
+                path.recount(0, 1);
+            }
+            let delivery = Delivery { sent_at: now, acked: 1, marked: 0 };
+            path.on_ack(delivery, &Gains::of(&Profile::local()), now + 2 * RTT);
+            assert!(path.window > window, "{window}");
         }
     }
 
