@@ -21,7 +21,7 @@ const PERIOD_SAMPLES: u32 = 2;
 const PERIOD_DIVISOR: u32 = 4;
 /// A first round trip that is longer than the least by this share of it included a queue.
 const JOINED_DIVISOR: u32 = 8;
-/// The loss rate that is always excused while there is no queue, and the most that ever is.
+/// The least and the most loss that is excused, when any is.
 const EXCUSED: std::ops::RangeInclusive<f64> = 0.02..=0.3;
 /// From this rate on, a path counts as having loss of its own.
 const LOSSY: f64 = 0.003;
@@ -51,7 +51,7 @@ pub(super) struct LossJudge {
     recent: [Duration; 2],
     period: (Time, u32),
     /// When a queue last showed. A loss is found late, so what counts is whether one has shown
-    /// since its packet left. Until the first ack, anything could have.
+    /// since its packet was in the network. Until the first ack, anything could have.
     queue_at: Option<Time>,
     /// The packets that were lost, and all packets, while there was no queue.
     lost: f64,
@@ -93,7 +93,11 @@ impl LossJudge {
     }
 
     pub(super) fn met_no_queue(&self, sent_at: Time) -> bool {
-        self.queue() <= self.noise && self.queue_at.is_some_and(|queue_at| queue_at <= sent_at)
+        // Acks that come this soon after it left tell of the queue that earlier packets met.
+        self.queue() <= self.noise
+            && self
+                .queue_at
+                .is_some_and(|at| at - sent_at <= self.least - self.least / PERIOD_DIVISOR)
     }
 
     /// The round trip that counts as having no queue. It falls if a much shorter one is seen.
@@ -131,11 +135,8 @@ impl LossJudge {
 
     /// The loss rate that is excused, given the queue that a packet `sent_at` met.
     fn excused(&self, sent_at: Time) -> f64 {
-        let expected = (2.0 * self.own_loss()).min(*EXCUSED.end());
-        if self.met_no_queue(sent_at) {
-            expected.max(*EXCUSED.start())
-        } else if self.has_own_loss() && self.queue() <= self.reserve() {
-            expected
+        if self.met_no_queue(sent_at) || self.has_own_loss() && self.queue() <= self.reserve() {
+            (2.0 * self.own_loss()).clamp(*EXCUSED.start(), *EXCUSED.end())
         } else {
             0.0
         }
@@ -167,7 +168,7 @@ impl LossJudge {
                 (self.lost, self.all, self.halved_at) = (self.lost / 2.0, self.all / 2.0, now);
             }
         } else if now - self.halved_at > HALF_LIFE.max(HALF_LIFE_ROUNDS * self.least) {
-            (self.lost, self.halved_at) = (self.lost / 2.0, now);
+            (self.lost, self.halved_at) = (self.lost.min(self.lost.midpoint(CLUSTER)), now);
         }
         let excused = self.excused(sent_at);
         if excused > 0.0 {
