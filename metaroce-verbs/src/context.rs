@@ -75,7 +75,7 @@ impl Context {
     }
 
     /// Opens a device on the planes in `METAROCE_PLANES`, or else on 127.0.0.1, with the profiles
-    /// in the file that `METAROCE_PROFILES` names, if it is set.
+    /// and the keys in the files that `METAROCE_PROFILES` and `METAROCE_KEY_FILE` name, if they are set.
     pub fn from_env() -> Result<Self> {
         let mut config = config_from_env()?;
         if config.planes.is_empty() {

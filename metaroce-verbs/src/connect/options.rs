@@ -86,8 +86,9 @@ impl Default for ConnectOptions {
 }
 
 impl ConnectOptions {
-    /// The defaults: a device as `METAROCE_PLANES` and `METAROCE_PROFILES` describe it. If no
-    /// planes are named, it is opened on the address that the TCP connection runs over.
+    /// The defaults: a device as `METAROCE_PLANES`, `METAROCE_PROFILES` and `METAROCE_KEY_FILE`
+    /// describe it. If no planes are named, it is opened on the address that the TCP connection
+    /// runs over.
     pub fn new() -> Self {
         Self::default()
     }
@@ -150,8 +151,8 @@ impl ConnectOptions {
         Self { max_mtu, ..self }
     }
 
-    /// Which of our planes reach which of the peer's: by default, each reaches the one with the
-    /// same number. A pair is used if the tables of both sides have it.
+    /// Which of our planes reach which of the peer's. By default they are paired by subnet and
+    /// route, and then by number. A pair is used if the tables of both sides have it.
     pub fn wiring(self, wiring: Wiring) -> Self {
         Self { wiring, ..self }
     }

@@ -54,12 +54,12 @@ impl Stage {
         let (len, padding) = (run.first.packet_len(0), run.first.pad());
         let (mut template, mcrc) = (run.template(), wire::Mcrc::new());
         for payload in payloads.chunks(run.len) {
-            let packet = &mut self.bytes[self.len..][..len];
+            let room = &mut self.bytes[self.len..];
             match &mut template {
-                Some(template) => _ = template.write_next(packet),
-                None => _ = wire::lay_out(packet, &run.first, 0, |_| {}),
+                Some(template) => _ = template.write_next(room),
+                None => _ = wire::lay_out(room, &run.first, 0, |_| {}),
             }
-            let (covered, crc) = packet.split_at_mut(len - wire::MCRC_LEN);
+            let (covered, crc) = room[..len].split_at_mut(len - wire::MCRC_LEN);
             let (headers, padding) = covered.split_at(covered.len() - padding);
             crc.copy_from_slice(&mcrc.of([headers, payload, padding]));
             lent.push(Lent { at: self.len + headers.len(), bytes: payload });

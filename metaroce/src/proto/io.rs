@@ -155,10 +155,13 @@ impl<'a> PacketRun<'a> {
     fn lay_out_by(&self, mut template: Template, out: &mut [u8], packet_len: usize) -> usize {
         let all = usize::from(self.count) * packet_len;
         if let Some(payloads) = self.payloads.as_slice() {
+            // In one loop, each copy's call would push the template out of the registers.
+            out[..all].chunks_exact_mut(packet_len).for_each(|it| _ = template.write_next(it));
+            let start = packet_len - self.len - wire::MCRC_LEN;
             for (packet, payload) in
                 out[..all].chunks_exact_mut(packet_len).zip(payloads.chunks_exact(self.len))
             {
-                template.write_next(packet)[..payload.len()].copy_from_slice(payload);
+                packet[start..][..self.len].copy_from_slice(payload);
             }
             return all;
         }

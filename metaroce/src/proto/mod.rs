@@ -24,6 +24,7 @@ mod notices;
 mod peer;
 mod port;
 mod qp;
+mod qp_numbers;
 mod rate_limit;
 mod stats;
 mod survey;

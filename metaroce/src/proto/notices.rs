@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Route;
 use super::limits::MAX_QPS;
-use crate::wire::{AckStatus, Body, Header, QpNum};
+use crate::wire::{Body, Header, QpNum};
 
 /// How many notices may wait in all. Dropping one is safe: the peer repeats whatever caused it.
 const SHARED: usize = 4096;
@@ -54,7 +54,8 @@ impl Notices {
         let fits = len < SHARED || has_reserve();
         if fits {
             *self.shares.entry(from).or_default() += 1;
-            let is_ack = matches!(&notice.header.body, Body::Ack(ack) if !matches!(ack.status, AckStatus::Hrnr(_) | AckStatus::Nak(_)));
+            let is_ack =
+                matches!(&notice.header.body, Body::Ack(ack) if ack.status.is_cumulative());
             self.queue.insert(if is_ack { self.acks } else { len }, notice);
             self.acks += usize::from(is_ack);
         }

@@ -10,7 +10,7 @@ use nix::sys::socket::SockaddrStorage;
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{OpenError, netlink};
-use crate::wire::{PortSet, is_unicast};
+use crate::wire::{PortSet, is_link_local, is_unicast};
 
 /// One port of a device: an address of this host, and the interface that has it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,10 +63,7 @@ impl Plane {
 
     /// Whether its address is link-local, and so reaches nothing beyond a router.
     pub fn is_link_local(&self) -> bool {
-        match self.addr {
-            IpAddr::V4(ip) => ip.is_link_local(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        }
+        is_link_local(self.addr)
     }
 
     /// Whether its interface is a bridge, such as Docker's.

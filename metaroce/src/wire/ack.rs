@@ -98,6 +98,13 @@ impl Backoff {
     }
 }
 
+impl AckStatus {
+    /// Whether the ack reports on its flow. An HRNR or a NAK names one packet instead (table 8.5).
+    pub(crate) fn is_cumulative(self) -> bool {
+        !matches!(self, Self::Hrnr(_) | Self::Nak(_))
+    }
+}
+
 impl From<u8> for AckStatus {
     fn from(byte: u8) -> Self {
         match byte {
@@ -152,6 +159,7 @@ impl Ack {
     pub(super) const OPCODE: u8 = 0xd1;
 
     /// The bytes that each vector takes. A SACK stops at the word that holds Max FSN.
+    #[inline]
     fn vector_lens(&self) -> (usize, usize) {
         match self.status {
             AckStatus::OutOfOrder => {
@@ -208,9 +216,10 @@ impl Ack {
             rate_gbps: self.rate_gbps.into(),
             echo: self.echo.0.into(),
         });
-        let (delivered, refused) = self.vector_lens();
-        self.delivered.write(to.next(delivered));
-        self.refused.write(to.next(refused));
+        if let (delivered @ 1.., refused) = self.vector_lens() {
+            self.delivered.write(to.next(delivered));
+            self.refused.write(to.next(refused));
+        }
     }
 }
 

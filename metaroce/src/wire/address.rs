@@ -8,3 +8,11 @@ pub fn is_unicast(addr: IpAddr) -> bool {
     let addr = addr.to_canonical();
     !addr.is_unspecified() && !addr.is_multicast() && addr != Ipv4Addr::BROADCAST
 }
+
+/// Whether `addr` reaches nothing beyond a router, and means another host on another link.
+pub(crate) fn is_link_local(addr: IpAddr) -> bool {
+    match addr {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    }
+}

@@ -71,18 +71,19 @@ impl Bits256 {
         Some(64 * index + word.trailing_zeros() as usize)
     }
 
+    /// Clears the lowest set bit, and returns it.
+    #[inline]
+    pub(crate) fn take_first(&mut self) -> Option<usize> {
+        let (index, word) = self.0.iter_mut().enumerate().find(|(_, word)| **word != 0)?;
+        let bit = word.trailing_zeros() as usize;
+        *word &= *word - 1;
+        Some(64 * index + bit)
+    }
+
     /// The set bits, lowest first.
     #[inline]
-    pub fn iter(self) -> impl Iterator<Item = usize> {
-        let (mut words, mut index) = (self.0, 0);
-        std::iter::from_fn(move || {
-            while *words.get(index)? == 0 {
-                index += 1;
-            }
-            let bit = words[index].trailing_zeros() as usize;
-            words[index] &= words[index] - 1;
-            Some(64 * index + bit)
-        })
+    pub fn iter(mut self) -> impl Iterator<Item = usize> {
+        std::iter::from_fn(move || self.take_first())
     }
 
     /// Reads as many whole words as `bytes` holds; absent bits are zero (8.5.10).

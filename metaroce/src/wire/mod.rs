@@ -34,6 +34,7 @@ mod run;
 mod tests;
 
 pub use ack::{Ack, AckStatus, Backoff, NakCode, RnrCancel};
+pub(crate) use address::is_link_local;
 pub use address::is_unicast;
 pub use bits::Bits256;
 pub use control::{Control, ControlKind, Echo, EchoState};

@@ -278,7 +278,7 @@ fn seal(packet: &mut [u8]) {
 #[inline]
 pub(crate) fn seal_all(packets: &mut [u8], len: usize) {
     let fresh = Mcrc::new();
-    for (covered, crc) in packets.chunks_mut(len).filter_map(<[u8]>::split_last_chunk_mut) {
+    for (covered, crc) in packets.chunks_exact_mut(len).filter_map(<[u8]>::split_last_chunk_mut) {
         *crc = fresh.of([covered]);
     }
 }

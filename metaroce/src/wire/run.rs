@@ -33,10 +33,12 @@ const A_BIT: u64 = (ACK_REQUEST as u64) << 16;
 /// Writes the headers of a run's packets, one after another.
 pub(crate) struct Template {
     front: Front,
-    back: Option<[u8; BACK]>,
+    back: [u8; BACK],
+    /// How much of those two is headers.
+    len: usize,
     /// The [`Front::place`] of the next packet, and of the one that gets the A bit.
     place: u64,
-    asking: Option<u64>,
+    asking: u64,
 }
 
 impl Template {
@@ -45,23 +47,25 @@ impl Template {
     #[inline]
     pub(crate) fn new(first: &Header, asks: Option<u16>) -> Self {
         let mut bytes = [0; FRONT + BACK + MCRC_LEN];
-        let has_back = lay_out(&mut bytes, first, 0, |_| {}) > FRONT + MCRC_LEN;
+        let len = lay_out(&mut bytes, first, 0, |_| {}) - MCRC_LEN;
         let Laid { front, back, .. } = zerocopy::transmute!(bytes);
         let place = front.place.get();
-        let asking = asks.map(|later| place.wrapping_add(u64::from(later) * STEP));
-        Self { front, back: has_back.then_some(back), place, asking }
+        // No run is long enough to reach the last of these.
+        let asking = place.wrapping_add(u64::from(asks.unwrap_or(u16::MAX)) * STEP);
+        Self { front, back, len, place, asking }
     }
 
     /// Writes the next packet's headers at the start of `out`, and returns the rest of that.
+    /// It may overwrite the first [`BACK`] bytes of the rest, which saves a branch.
     #[inline]
     pub(crate) fn write_next<'a>(&mut self, out: &'a mut [u8]) -> &'a mut [u8] {
-        let (mut to, asks) = (Writer(out), if Some(self.place) == self.asking { A_BIT } else { 0 });
-        to.put(Front { place: (self.place | asks).into(), ..self.front });
-        if let Some(back) = self.back {
-            to.put(back);
-        }
+        let asks = if self.place == self.asking { A_BIT } else { 0 };
+        let mut to = Writer(&mut out[..FRONT + BACK]);
+        to.put(self.front);
+        to.put(self.back);
+        Writer(&mut out[BASE_LEN..]).put(U64::new(self.place | asks));
         self.place = self.place.wrapping_add(STEP);
-        to.0
+        &mut out[self.len..]
     }
 }
 

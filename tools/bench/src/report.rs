@@ -38,7 +38,7 @@ struct Target {
     over: Option<Transport>,
     at_least: Option<f64>,
     at_most: Option<f64>,
-    /// Of medians. Absent if a figure is missing.
+    /// The median over the rounds. Absent if a figure is missing.
     measured: Option<f64>,
     holds: Verdict,
 }
@@ -99,8 +99,10 @@ impl<'a> RowReport<'a> {
         for rival in &row.rivals {
             let theirs = contest.entry(rival.transport, rival.work);
             results.extend(theirs.map(outcome));
-            let ratio =
-                median(ours, row.metric).zip(median(theirs, row.metric)).map(|(a, b)| a / b);
+            let ratio = ours.and_then(Entry::best).zip(theirs.and_then(Entry::best)).and_then(
+                |(ours, theirs)| Summary::of_ratios(&ours.samples, &theirs.samples, row.metric),
+            );
+            let ratio = ratio.map(|ratio| ratio.median);
             let target = |bound| Target::new(row.metric, Some(rival.transport), bound, ratio);
             targets.extend(rival.ratio.filter(|_| theirs.is_some()).map(target));
         }

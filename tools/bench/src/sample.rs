@@ -100,7 +100,17 @@ pub(crate) struct Summary {
 
 impl Summary {
     pub(crate) fn of(samples: &[Sample], metric: Metric) -> Option<Self> {
-        let mut values: Vec<f64> = samples.iter().filter_map(|sample| sample.get(metric)).collect();
+        Self::of_values(samples.iter().filter_map(|sample| sample.get(metric)).collect())
+    }
+
+    /// Of `ours` over `theirs`, round by round. A machine whose speed jumps between two levels could
+    /// give one median at each.
+    pub(crate) fn of_ratios(ours: &[Sample], theirs: &[Sample], metric: Metric) -> Option<Self> {
+        let rounds = ours.iter().zip(theirs);
+        Self::of_values(rounds.filter_map(|(a, b)| Some(a.get(metric)? / b.get(metric)?)).collect())
+    }
+
+    fn of_values(mut values: Vec<f64>) -> Option<Self> {
         values.sort_by(f64::total_cmp);
         let (&min, &max) = values.first().zip(values.last())?;
         let median = values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]);
@@ -117,6 +127,14 @@ impl Summary {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_change_of_speed_within_one_round_does_not_move_the_ratio() {
+        let rounds = |rates: [f64; 3]| rates.map(|rate| Sample::default().with(Metric::Gbps, rate));
+        let ratio =
+            Summary::of_ratios(&rounds([1.0, 2.0, 2.0]), &rounds([2.0, 2.0, 4.0]), Metric::Gbps);
+        assert_eq!(ratio.unwrap().median, 0.5);
+    }
 
     #[test]
     fn medians_of_odd_and_even_counts() {

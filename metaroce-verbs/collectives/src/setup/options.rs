@@ -44,8 +44,8 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults, changed by `METAROCE_PLANES`, `METAROCE_PROFILES`, `METAROCE_SETUP_TIMEOUT`,
-    /// `METAROCE_COLLECTIVE_TIMEOUT` and `METAROCE_COLLECTIVE_RTT`.
+    /// The defaults, changed by `METAROCE_PLANES`, `METAROCE_PROFILES`, `METAROCE_KEY_FILE`,
+    /// `METAROCE_SETUP_TIMEOUT`, `METAROCE_COLLECTIVE_TIMEOUT` and `METAROCE_COLLECTIVE_RTT`.
     pub fn from_env() -> Result<Self> {
         Self::with_device(config_from_env().map_err(|error| Error::Usage(error.to_string()))?)
     }

@@ -47,9 +47,14 @@ pub(super) struct LossJudge {
     least: Duration,
     /// Delay up to this counts as no queue. It is derived from `least`.
     noise: Duration,
+    /// Acks that come this soon after a packet left tell of the queue that earlier packets met. It
+    /// is derived from `least` too.
+    lag: Duration,
     /// The least sample of this period and of the one before; when this began, and its samples.
     recent: [Duration; 2],
     period: (Time, u32),
+    /// By how much the lesser of those exceeds `least`.
+    queue: Duration,
     /// When a queue last showed. A loss is found late, so what counts is whether one has shown
     /// since its packet was in the network. Until the first ack, anything could have.
     queue_at: Option<Time>,
@@ -70,8 +75,10 @@ impl Default for LossJudge {
             first: None,
             least,
             noise: least / NOISE_DIVISOR,
+            lag: Duration::ZERO,
             recent,
             period: (Time::ZERO, 0),
+            queue: Duration::ZERO,
             queue_at: None,
             lost: 0.0,
             all: 0.0,
@@ -85,7 +92,7 @@ impl Default for LossJudge {
 impl LossJudge {
     /// The delay of the standing queue.
     pub(super) fn queue(&self) -> Duration {
-        self.recent[0].min(self.recent[1]) - self.least
+        self.queue
     }
 
     fn reserve(&self) -> Duration {
@@ -93,11 +100,7 @@ impl LossJudge {
     }
 
     pub(super) fn met_no_queue(&self, sent_at: Time) -> bool {
-        // Acks that come this soon after it left tell of the queue that earlier packets met.
-        self.queue() <= self.noise
-            && self
-                .queue_at
-                .is_some_and(|at| at - sent_at <= self.least - self.least / PERIOD_DIVISOR)
+        self.queue <= self.noise && self.queue_at.is_some_and(|at| at <= sent_at + self.lag)
     }
 
     /// The round trip that counts as having no queue. It falls if a much shorter one is seen.
@@ -119,7 +122,7 @@ impl LossJudge {
 
     /// Whether the round trip is mostly queue, so that the path is full with half the window too.
     pub(super) fn is_mostly_queue(&self) -> bool {
-        self.queue() > self.least
+        self.queue > self.least
     }
 
     /// Whether a queue was there before us, as a round trip well below the first one shows. It may
@@ -135,7 +138,7 @@ impl LossJudge {
 
     /// The loss rate that is excused, given the queue that a packet `sent_at` met.
     fn excused(&self, sent_at: Time) -> f64 {
-        if self.met_no_queue(sent_at) || self.has_own_loss() && self.queue() <= self.reserve() {
+        if self.met_no_queue(sent_at) || self.has_own_loss() && self.queue <= self.reserve() {
             (2.0 * self.own_loss()).clamp(*EXCUSED.start(), *EXCUSED.end())
         } else {
             0.0
@@ -153,13 +156,15 @@ impl LossJudge {
         self.recent[0] = self.recent[0].min(sample);
         if sample < self.least {
             (self.least, self.noise) = (sample, NOISE.max(sample / NOISE_DIVISOR));
+            self.lag = sample - sample / PERIOD_DIVISOR;
         }
+        self.queue = self.recent[0].min(self.recent[1]) - self.least;
         if self.floor - self.least > self.noise {
             // The old floor included a queue, so the losses counted so far may have been
             // congestion.
             (self.lost, self.all, self.floor) = (0.0, 0.0, self.least);
         }
-        if self.queue() > self.noise || self.queue_at.is_none() {
+        if self.queue > self.noise || self.queue_at.is_none() {
             self.queue_at = Some(now);
         }
         if self.met_no_queue(sent_at) {
@@ -207,9 +212,9 @@ impl LossJudge {
     /// deeper cut would leave the link idle, since TCP flows are too slow on such a path to use
     /// what we give up.
     pub(super) fn share_to_keep(&self) -> Option<f64> {
-        let wanted = || self.least + self.queue().min(self.reserve()) / 2;
+        let wanted = || self.least + self.queue.min(self.reserve()) / 2;
         self.has_own_loss()
-            .then(|| wanted().div_duration_f64(self.least + self.queue()).min(MAX_KEPT))
+            .then(|| wanted().div_duration_f64(self.least + self.queue).min(MAX_KEPT))
     }
 }
 

@@ -1,10 +1,10 @@
 //! What a device with a key asks of its engine, once it has authenticated a packet's sender.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use super::Engine;
 use crate::proto::PortPair;
-use crate::wire::{DecodeError, Header};
+use crate::wire::{DecodeError, Header, is_link_local};
 
 impl Engine {
     /// Whether the device that listens at `peer` on our `port` may send a packet with `header`. A
@@ -23,12 +23,5 @@ impl Engine {
     /// Counts a packet that was authentic but could not be decoded.
     pub(crate) fn count_undecodable(&mut self, error: DecodeError) {
         self.counters.count_undecodable(error);
-    }
-}
-
-fn is_link_local(ip: IpAddr) -> bool {
-    match ip {
-        IpAddr::V4(ip) => ip.is_link_local(),
-        IpAddr::V6(ip) => ip.is_unicast_link_local(),
     }
 }

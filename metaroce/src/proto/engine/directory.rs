@@ -46,7 +46,8 @@ impl Engine {
         let control =
             Control { id: 0, timestamp: host.now.stamp(), kind: ControlKind::Other(QUERY) };
         let body = Body::Control(control);
-        let header = Header { flow: FlowId(0), dst_qp: QpNum(0), src_qp: self.echo_qp, body };
+        let header =
+            Header { flow: FlowId(0), dst_qp: QpNum(0), src_qp: self.qp_numbers.reserved(), body };
         let route = host.route_to(port, to, self.profile.packets.ack_dscp);
         let payload = [&nonce[..], &[0; MAX_PORTS * SLOT]].concat();
         host.notify(route, header, payload.into(), &mut self.counters);

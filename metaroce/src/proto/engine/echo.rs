@@ -80,7 +80,12 @@ impl Engine {
             timestamp: host.now.stamp(),
             kind: ControlKind::EchoRequest(echo),
         });
-        let header = Header { flow: request.flow, dst_qp: request.qp, src_qp: self.echo_qp, body };
+        let header = Header {
+            flow: request.flow,
+            dst_qp: request.qp,
+            src_qp: self.qp_numbers.reserved(),
+            body,
+        };
         let route = host.route_to(request.port, request.to, self.profile.packets.ack_dscp);
         let mut payload = Vec::from(request.payload);
         payload.resize(payload.len().next_multiple_of(4), 0);
@@ -119,7 +124,7 @@ impl Engine {
             }
             ControlKind::EchoResponse(echo)
                 if fits
-                    && header.dst_qp == self.echo_qp
+                    && header.dst_qp == self.qp_numbers.reserved()
                     && self.echo_replies.len() < MAX_ECHO_REPLIES =>
             {
                 self.echo_replies.push_back(EchoReply {

@@ -18,7 +18,6 @@ mod work;
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +35,7 @@ use super::notices::Notices;
 use super::peer::Peers;
 use super::port::{LocalPorts, Pins};
 use super::qp::{Qp, Turn};
+use super::qp_numbers::QpNumbers;
 use super::rate_limit::RateLimit;
 use super::survey::Surveys;
 use super::ud::UdQp;
@@ -138,9 +138,7 @@ pub struct Engine {
     addresses: Vec<IpAddr>,
     /// The queue pairs that are destroyed and still answer retransmissions.
     lingering: FxHashSet<QpNum>,
-    qp_numbers: Range<u32>,
-    /// The number to try next. Numbers go round, so that none is used again soon.
-    next_qp: u32,
+    qp_numbers: QpNumbers,
     pds: u64,
     profile: Arc<Profile>,
     /// The counts of the device itself, of datagram queue pairs, and of queue pairs that are gone.
@@ -152,8 +150,7 @@ pub struct Engine {
     probers: RateLimit,
     udp_port: u16,
     promises_send_last: bool,
-    /// The source queue pair of [`post_echo`](Self::post_echo), and the answers to it.
-    echo_qp: QpNum,
+    /// The answers to [`post_echo`](Self::post_echo).
     echo_replies: VecDeque<EchoReply>,
     /// Whether a [`Notification::Echo`] is due.
     fresh_echo: bool,
@@ -172,9 +169,7 @@ impl Engine {
             return Err(Error::Invalid("a device needs a port, a source port and a rate"));
         }
         config.profile.validate()?;
-        let mut qp_numbers = config.addressing.qp_numbers(config.udp_port);
-        let echo_qp = QpNum(qp_numbers.start);
-        qp_numbers.start += 1;
+        let qp_numbers = config.addressing.qp_numbers(config.udp_port);
         let stores = Stores::new(config.seed);
         let salt = stores.regions.public_hash();
         Ok(Self {
@@ -197,8 +192,7 @@ impl Engine {
             ud_qps: FxHashMap::default(),
             addresses: config.addresses,
             lingering: FxHashSet::default(),
-            next_qp: qp_numbers.start + (salt % qp_numbers.len() as u64) as u32,
-            qp_numbers,
+            qp_numbers: QpNumbers::new(qp_numbers, salt),
             pds: 0,
             profile: config.profile,
             counters: Counters::default(),
@@ -206,7 +200,6 @@ impl Engine {
             probers: RateLimit::default(),
             udp_port: config.udp_port,
             promises_send_last: false,
-            echo_qp,
             echo_replies: VecDeque::new(),
             fresh_echo: false,
             directory: Directory::default(),

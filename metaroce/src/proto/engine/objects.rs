@@ -79,19 +79,8 @@ impl Engine {
 
     /// A number that no queue pair of either kind has.
     pub(super) fn draw_qp_num(&mut self) -> Result<QpNum, Error> {
-        let most = limits::MAX_QPS.min(self.qp_numbers.len());
-        limits::check("queue pairs", self.qps.len() + self.ud_qps.len() + 1, most)?;
-        loop {
-            let num = QpNum(self.next_qp);
-            self.next_qp = if self.qp_numbers.contains(&(num.0 + 1)) {
-                num.0 + 1
-            } else {
-                self.qp_numbers.start
-            };
-            if !self.qps.contains_key(&num) && !self.ud_qps.contains_key(&num) {
-                return Ok(num);
-            }
-        }
+        let is_free = |num| !self.qps.contains_key(&num) && !self.ud_qps.contains_key(&num);
+        self.qp_numbers.draw(self.qps.len() + self.ud_qps.len(), is_free)
     }
 
     /// A queue pair in state RESET, with tag zero.

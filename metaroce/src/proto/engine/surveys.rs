@@ -102,7 +102,8 @@ impl Engine {
             }
         };
         let body = Body::Control(Control { id: probe.way, timestamp: host.now.stamp(), kind });
-        let header = Header { flow: FlowId(0), dst_qp: QpNum(0), src_qp: self.echo_qp, body };
+        let header =
+            Header { flow: FlowId(0), dst_qp: QpNum(0), src_qp: self.qp_numbers.reserved(), body };
         let label = Label::new(probe, self.udp_port, [id.0, host.surveys.nonce(id, probe)], names);
         let len = probe.size.map_or(0, |mtu| packet_len(mtu) - header.packet_len(0));
         let tos = self.profile.packets.data_dscp << 2;

@@ -59,7 +59,7 @@ struct Slot<F> {
     resent: Option<Repair>,
     /// When it was first sent.
     sent_at: Time,
-    /// Whether it is the next packet of the same message as the slot before.
+    /// Whether it is the next packet of the same message as the slot before, and on its first try.
     follows: bool,
 }
 
@@ -210,8 +210,7 @@ impl<F: Copy> TxWindow<F> {
         {
             let mut followers = self.slots.range(1..delivered.min(self.slots.len()));
             let most = followers.len();
-            let count =
-                1 + followers.position(|it| !(it.follows && it.is_on_first_try())).unwrap_or(most);
+            let count = 1 + followers.position(|it| !it.follows).unwrap_or(most);
             settled(first.frame, count as u16, Fate::Delivered, None);
             self.in_flight -= count as u16;
             self.credit_recovery(count as u16);
@@ -350,6 +349,7 @@ impl<F: Copy> TxWindow<F> {
 
     /// The one place where a slot changes state, so that the counts follow.
     fn set(&mut self, index: usize, state: State) {
+        self.slots[index].follows = false;
         match std::mem::replace(&mut self.slots[index].state, state) {
             State::InFlight => self.in_flight -= 1,
             State::Lost(_) => self.lost -= 1,

@@ -61,12 +61,17 @@ impl<T> Outbox<T> {
         self.unsent += u64::from(packets);
     }
 
+    /// A serial before the first gives an index beyond the last.
+    fn index(&self, serial: u64) -> usize {
+        usize::try_from(serial.wrapping_sub(self.head)).unwrap_or(usize::MAX)
+    }
+
     pub(super) fn get(&self, serial: u64) -> Option<&Entry<T>> {
-        self.entries.get(serial.checked_sub(self.head)? as usize)
+        self.entries.get(self.index(serial))
     }
 
     pub(super) fn get_mut(&mut self, serial: u64) -> Option<&mut Entry<T>> {
-        self.entries.get_mut(serial.checked_sub(self.head)? as usize)
+        self.entries.get_mut(self.index(serial))
     }
 
     /// The serial of the first entry for which `before` is false; it must be true for a prefix.
@@ -90,9 +95,9 @@ impl<T> Outbox<T> {
     /// Takes `count` of the packets that are [`alike`](Self::alike).
     pub(super) fn take(&mut self, count: u32) {
         self.unsent -= u64::from(count);
-        if self.again.pop_first().is_none()
-            && let Some(entry) = self.get_mut(self.next)
-        {
+        if !self.again.is_empty() {
+            self.again.pop_first();
+        } else if let Some(entry) = self.get_mut(self.next) {
             entry.sent += count;
             self.next += u64::from(entry.sent == entry.packets);
         }

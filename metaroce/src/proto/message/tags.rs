@@ -12,6 +12,8 @@ pub(crate) struct Tags {
     all: Vec<TagQueues>,
     /// The places in `all` of the tags that have had something to send. The front has the turn.
     line: VecDeque<u8>,
+    /// The places of the tags that have reads or atomics under way, and of some that had.
+    fetching: Bits256,
 }
 
 impl Tags {
@@ -92,10 +94,8 @@ impl Tags {
         for _ in 0..self.line.len() {
             let place = usize::from(*self.line.front()?);
             let queues = &self.all[place];
-            let may_fetch = || {
-                self.all.iter().map(|queues| u32::from(queues.sq.active_fetches())).sum::<u32>()
-                    < terms.max_rd_atomic.into()
-            };
+            let may_fetch =
+                || count_fetches(&self.all, &mut self.fetching) < terms.max_rd_atomic.into();
             let request = || requests.then(|| queues.sq.peek(may_fetch)).flatten();
             let response = || queues.responder.responses.peek();
             let frame = if queues.responses_first {
@@ -115,7 +115,11 @@ impl Tags {
     /// Takes `count` packets of the run that [`peek`](Self::peek) gave.
     pub(crate) fn take(&mut self, first: Frame, count: u16, now: Time) {
         if let Some(&place) = self.line.front() {
-            self.all[usize::from(place)].take(first, count.into(), now);
+            let queues = &mut self.all[usize::from(place)];
+            queues.take(first, count.into(), now);
+            if queues.sq.active_fetches() > 0 {
+                self.fetching.set(place.into(), true);
+            }
         }
     }
 
@@ -139,4 +143,13 @@ impl Tags {
             self.line.push_back(place);
         }
     }
+}
+
+/// The reads and atomics under way. The tags that have none left are taken out of `fetching`.
+fn count_fetches(all: &[TagQueues], fetching: &mut Bits256) -> u32 {
+    fetching.iter().fold(0, |sum, place| {
+        let fetches = all[place].sq.active_fetches();
+        fetching.set(place, fetches > 0);
+        sum + u32::from(fetches)
+    })
 }

@@ -4,7 +4,6 @@ use bytes::Bytes;
 
 use super::queues::Queues;
 use crate::profile::Profile;
-use crate::proto::cc::is_adaptive;
 use crate::proto::host::Host;
 use crate::proto::peer::{Peer, PeerId};
 use crate::proto::{Arrival, Controller, Counters, Route};
@@ -35,6 +34,8 @@ pub(super) struct Context<'a> {
     /// The application's congestion controller.
     pub controller: &'a mut Option<Box<dyn Controller>>,
     pub ends: Ends,
+    /// Whether the peer's path windows apply. The application's controller takes their place.
+    pub adapts: bool,
 }
 
 impl Context<'_> {
@@ -44,11 +45,6 @@ impl Context<'_> {
 
     pub(super) fn peer_mut(&mut self) -> &mut Peer {
         &mut self.host.peers[self.ends.peer]
-    }
-
-    /// Whether the peer's path windows apply. The application's controller takes their place.
-    pub(super) fn adapts(&self) -> bool {
-        is_adaptive(self.profile) && self.controller.is_none()
     }
 
     pub(super) fn route_back(&self, arrival: &Arrival) -> Route {

@@ -28,6 +28,7 @@ use self::context::{Context, Ends};
 use self::lives::PastLives;
 use self::queues::Queues;
 use super::agenda::{Call, Needs, Ticket};
+use super::cc::is_adaptive;
 use super::host::Host;
 use super::peer::PeerId;
 use super::time::earliest;
@@ -45,6 +46,8 @@ const MAX_LINGERS: u32 = 8;
 pub(crate) struct Qp {
     ends: Ends,
     profile: Arc<Profile>,
+    /// Whether the profile [`is_adaptive`], which every packet asks.
+    adaptive: bool,
     queues: Queues,
     connection: Option<Connection>,
     past: PastLives,
@@ -60,6 +63,7 @@ impl Qp {
     pub(crate) fn new(num: QpNum, pd: PdId, profile: Arc<Profile>) -> Self {
         Self {
             ends: Ends { ours: num, ..Ends::default() },
+            adaptive: is_adaptive(&profile),
             profile,
             queues: Queues::new(num, pd),
             connection: None,
@@ -123,7 +127,8 @@ impl Qp {
         host: &'a mut Host,
     ) -> (Context<'a>, &'a mut Option<Connection>, &'a mut PastLives) {
         let Self { queues, counters, controller, profile, ends, .. } = self;
-        let cx = Context { host, queues, counters, controller, profile, ends: *ends };
+        let adapts = self.adaptive && controller.is_none();
+        let cx = Context { host, queues, counters, controller, profile, ends: *ends, adapts };
         (cx, &mut self.connection, &mut self.past)
     }
 
@@ -160,7 +165,7 @@ impl Qp {
                 (self.ends.theirs, self.ends.their_port) =
                     (attr.dest_qp_num, attr.pairs[0].addr.port());
                 self.ends.peer = host.join_peer(&attr);
-                self.profile = attr.profile.clone();
+                (self.profile, self.adaptive) = (attr.profile.clone(), is_adaptive(&attr.profile));
                 let (mut cx, connection, past) = self.split(host);
                 *connection = Some(Connection::new(&mut cx, &attr, past));
             }

@@ -36,7 +36,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_QPS)))]
     qps: u32,
-    /// The requests outstanding on each queue pair [default: 8MiB over all of them, 128 at most].
+    /// The requests outstanding on each queue pair [default: 8MiB over all of them, 128 at most,
+    /// and 2 at least on a lone one].
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_DEPTH)))]
     depth: Option<u32>,
     /// The largest MTU to use; a route may lower it [default: 4096].

@@ -80,7 +80,7 @@ impl Answer<'_> {
         echoed: Time,
         backoff: Backoff,
     ) -> Sign {
-        let (flow, now, adapts) = (id.index(), cx.host.now, cx.adapts());
+        let (flow, now, adapts) = (id.index(), cx.host.now, cx.adapts);
         let (pair, pairs) = (self.steering.path(flow).pair, &mut cx.host.peers[cx.ends.peer].pairs);
         let (tags, terms) = cx.queues.tags_mut();
         let (mut acked, mut requests, mut touched) = (0, false, Bits256::EMPTY);
@@ -141,7 +141,7 @@ impl Answer<'_> {
             Tally { delivered: acked.into(), marked: marked.into(), ..Tally::default() },
         );
         cx.host.peers[cx.ends.peer].pairs.count_delivered(pair, acked, now);
-        if cx.adapts() {
+        if cx.adapts {
             let (delivery, gains) =
                 (Delivery { sent_at: echoed, acked, marked }, &self.congestion.windows().gains);
             cx.peer_mut().pairs.change_window(pair, |window| window.on_ack(delivery, gains, now));

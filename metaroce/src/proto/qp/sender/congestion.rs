@@ -243,12 +243,17 @@ impl Congestion {
         self.marked_at.is_some_and(|at| now - at <= MARKS_REMEMBERED_ROUNDS * rtt)
     }
 
-    /// The rate to ask for: nothing once the `backlog` fits the window (8.2.1).
-    pub(super) fn desired_gbps(&self, backlog: u64, rtt: Duration, link_gbps: u32) -> u32 {
-        match self.windows.qwnd() {
-            qwnd if backlog < qwnd.into() => 0,
-            _ if self.in_fast_start() => link_gbps,
-            qwnd => desired_gbps(qwnd, rtt, self.mtu, link_gbps),
+    /// Whether the `backlog` fits the window, so that no rate is asked for (8.2.1).
+    pub(super) fn fits(&self, backlog: u64) -> bool {
+        backlog < self.windows.qwnd().into()
+    }
+
+    /// The rate to ask for otherwise.
+    pub(super) fn desired_gbps(&self, rtt: Duration, link_gbps: u32) -> u32 {
+        if self.in_fast_start() {
+            link_gbps
+        } else {
+            desired_gbps(self.windows.qwnd(), rtt, self.mtu, link_gbps)
         }
     }
 

@@ -5,6 +5,10 @@ use crate::proto::flow::TxWindow;
 use crate::proto::message::Frame;
 use crate::wire::{Bits256, Fsn};
 
+/// How many turns in a row a flow gets while one packet is sent at a time. Spreading those gains
+/// nothing, and each flow's socket and state would have left the cache by its next turn.
+const LONE_TURNS: u8 = 16;
+
 #[derive(Debug)]
 struct Flow {
     window: TxWindow<Frame>,
@@ -29,8 +33,9 @@ pub(super) struct Flows {
     in_flight: u32,
     /// The flows that have changed since this was last asked.
     touched: Bits256,
-    /// The flow that had the last turn.
+    /// The flow that had the last turn, and how many it has had in a row.
     turn: usize,
+    streak: u8,
 }
 
 impl Flows {
@@ -85,8 +90,9 @@ impl Flows {
         (0..self.flows.len()).for_each(|flow| self.touch(flow));
     }
 
-    pub(super) fn take_touched(&mut self) -> Bits256 {
-        std::mem::take(&mut self.touched)
+    /// A flow that has changed since it was last returned.
+    pub(super) fn next_touched(&mut self) -> Option<usize> {
+        self.touched.take_first()
     }
 
     /// These flows are to be offered again.
@@ -95,21 +101,26 @@ impl Flows {
     }
 
     /// The next flow in turn that may be able to take new data. It is not offered again until it is
-    /// touched or reopened.
-    pub(super) fn next_open(&mut self) -> Option<usize> {
-        let flow = self.open.first_from(self.turn + 1).or_else(|| self.open.first_from(0))?;
+    /// touched or reopened. `lone` says that just one packet is to be sent.
+    pub(super) fn next_open(&mut self, lone: bool) -> Option<usize> {
+        let stays = lone && self.in_flight == 0 && (1..LONE_TURNS).contains(&self.streak);
+        let flow = self
+            .open
+            .first_from(self.turn + usize::from(!stays))
+            .or_else(|| self.open.first_from(0))?;
         self.open.set(flow, false);
         Some(flow)
     }
 
     pub(super) fn give_turn(&mut self, flow: usize) {
+        self.streak = if flow == self.turn { self.streak.saturating_add(1) } else { 1 };
         self.turn = flow;
     }
 
     /// The lowest flow that may be able to retransmit. It is not offered again until it is touched
     /// or deferred.
     pub(super) fn next_repairing(&mut self) -> Option<usize> {
-        self.repairing.first_from(0).inspect(|&flow| self.repairing.set(flow, false))
+        self.repairing.take_first()
     }
 
     /// These flows are to be offered again, when their paths have room.
@@ -159,7 +170,18 @@ mod tests {
         let mut flows = Flows::default();
         flows.touch_all(4);
         flows.give_turn(1);
-        assert_eq!(Vec::from_iter(std::iter::from_fn(|| flows.next_open())), [2, 3, 0, 1]);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| flows.next_open(false))), [2, 3, 0, 1]);
+    }
+
+    #[test]
+    fn lone_packets_stay_on_a_flow_for_a_while() {
+        let mut flows = Flows::default();
+        for turn in 0..4 * usize::from(LONE_TURNS) {
+            flows.touch_all(3);
+            let flow = flows.next_open(true).unwrap();
+            flows.give_turn(flow);
+            assert_eq!(flow, (1 + turn / usize::from(LONE_TURNS)) % 3);
+        }
     }
 
     #[test]

@@ -34,7 +34,7 @@ use crate::proto::time::earliest;
 use crate::proto::{
     Arrival, FlowStats, Outlet, PairState, PairStats, QpState, QpStats, Route, Time,
 };
-use crate::wire::{Ack, AckStatus, Bits256, Echo, FlowId, Header, PortSet, RnrCancel, Tag};
+use crate::wire::{Ack, Bits256, Echo, FlowId, Header, PortSet, RnrCancel, Tag};
 
 /// The ECN field of every data packet: ECT(0) (6.1).
 const ECT0: u8 = 0b10;
@@ -60,7 +60,7 @@ fn outlook<'a>(
 
 /// When some path to the peer next has room for more packets.
 fn opening(cx: &Context<'_>) -> Opening {
-    if cx.adapts() {
+    if cx.adapts {
         cx.peer().pairs.opening(cx.host.now, cx.host.ports.ready())
     } else {
         Opening::Now
@@ -162,10 +162,10 @@ impl Sender {
     /// Brings the shared windows up to date, and calls the next in line if that makes room.
     fn report_load(&mut self, cx: &mut Context<'_>) {
         let Some(seat) = &mut self.seat else { return };
-        let (adapts, peer) = (cx.adapts(), &mut cx.host.peers[cx.ends.peer]);
-        for flow in self.flows.take_touched().iter() {
+        let peer = &mut cx.host.peers[cx.ends.peer];
+        while let Some(flow) = self.flows.next_touched() {
             // Packets that have vanished must not keep the other queue pairs waiting.
-            let counts = adapts && !self.timers.has_timed_out_on(flow);
+            let counts = cx.adapts && !self.timers.has_timed_out_on(flow);
             let packets = if counts { self.flows.window(flow).in_flight() } else { 0 };
             self.steering.recount(flow, packets, &mut peer.pairs);
         }
@@ -213,7 +213,7 @@ impl Sender {
         let flow = planner.repair(cx, turn).or_else(|| {
             // Packets that have timed out no longer count against their path, so that other queue
             // pairs can go on. This one must not use that room for new data.
-            if cx.adapts() && planner.timers.has_timed_out() && !planner.flows.busy().is_empty() {
+            if cx.adapts && planner.timers.has_timed_out() && !planner.flows.busy().is_empty() {
                 cx.host.peers[cx.ends.peer].window.step_out(seat.as_mut()?);
                 return None;
             }
@@ -262,24 +262,23 @@ impl Sender {
         piggyback: Option<Header>,
         out: &mut impl Outlet,
     ) {
-        let (window, now, link) =
-            (self.flows.window(flow), cx.host.now, cx.host.ports.total_gbps());
+        let (window, now, packets) = (self.flows.window(flow), cx.host.now, turn.packets());
         let envelope = Envelope {
             flow: FlowId(flow as u16),
             route,
             una: window.una(),
             last: window.next() - 1,
-            desired_gbps: self.congestion.desired_gbps(
-                cx.queues.tags().backlog(),
-                self.rtt(),
-                link,
-            ),
+            desired_gbps: if self.congestion.fits(cx.queues.tags().backlog()) {
+                0
+            } else {
+                self.congestion.desired_gbps(self.rtt(), cx.host.ports.total_gbps())
+            },
         };
         let (bytes, pair) = (turn.emit(cx, envelope, piggyback, out), self.pair_of(flow));
-        tracing::trace!(qp = %cx.ends.ours, flow, pair, packets = turn.packets(), "sent a turn");
+        tracing::trace!(qp = %cx.ends.ours, flow, pair, packets, "sent a turn");
         self.steering.count_sent(flow, bytes);
-        if cx.adapts() {
-            cx.peer_mut().pairs.change_window(pair, |window| window.on_send(turn.packets(), now));
+        if cx.adapts {
+            cx.peer_mut().pairs.change_window(pair, |window| window.on_send(packets, now));
         }
         self.follow_pair(cx, flow);
         cx.host.peers[cx.ends.peer]
@@ -299,7 +298,7 @@ impl Sender {
 
     fn follow_pair(&mut self, cx: &Context<'_>, flow: usize) {
         let rtt = cx.peer().pairs.window(self.pair_of(flow)).rtt();
-        self.timers.follow_pair(flow, rtt.filter(|_| cx.adapts()));
+        self.timers.follow_pair(flow, rtt.filter(|_| cx.adapts));
     }
 
     fn watch(&mut self, cx: &Context<'_>, flow: usize) {
@@ -340,9 +339,7 @@ impl Sender {
         if self.congestion.needs_new_least_rtt(now, self.rtt()) {
             self.timers.forget_least_rtt();
         }
-        if !matches!(ack.status, AckStatus::Hrnr(_) | AckStatus::Nak(_))
-            && self.needs_hint(cx, ack.rate_gbps)
-        {
+        if ack.status.is_cumulative() && self.needs_hint(cx, ack.rate_gbps) {
             self.apply_hint(cx, ack.rate_gbps);
         }
         self.evaluation.run_if_due(cx, &self.flows, &self.timers, &mut self.congestion);
@@ -374,7 +371,7 @@ impl Sender {
             cx.host.peers[cx.ends.peer].window.on_hint(seat, hint, cx.host.receive_gbps, window_for)
         });
         self.congestion.cap(&rtt, link, pooled.min(cx.profile.congestion.initial_window));
-        if cx.adapts() {
+        if cx.adapts {
             self.congestion.follow_paths(
                 cx.peer().pairs.total_window(),
                 cx.host.now,
@@ -412,7 +409,7 @@ impl Sender {
     ) -> Option<usize> {
         self.congestion.on_echo(rtt);
         // If this brings a pair back, those in line can use its window.
-        self.changed |= cx.adapts();
+        self.changed |= cx.adapts;
         let pairs = &mut cx.host.peers[cx.ends.peer].pairs;
         pairs.update_remote(echo.active_ports, cx.host.now, cx.profile.failover.debounce);
         pairs.echoed(arrival)
@@ -440,7 +437,7 @@ impl Sender {
                 cx.counters.timeouts += 1;
                 self.flows.window_mut(flow).time_out(now, rules.recovery.rto_burst);
                 let (since, adapts, routing) =
-                    (self.timers.silent_since(flow), cx.adapts(), &mut routing(cx));
+                    (self.timers.silent_since(flow), cx.adapts, &mut routing(cx));
                 if adapts && self.steering.leave_dead_pair(flow, since, now, routing)
                     || self.steering.on_timeout(
                         flow,

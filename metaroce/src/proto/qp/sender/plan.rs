@@ -35,7 +35,7 @@ pub(super) fn end_fast_start(congestion: &mut Congestion, flows: &mut Flows) {
 fn path_quota(cx: &Context<'_>, pair: usize) -> u16 {
     let window = cx.peer().pairs.window(pair);
     match window.opening(cx.host.now) {
-        _ if !cx.adapts() => u16::MAX,
+        _ if !cx.adapts => u16::MAX,
         Opening::Now => window.quota(cx.host.now),
         _ => 0,
     }
@@ -84,7 +84,7 @@ impl Planner<'_> {
                 loss_runs += u32::from(cause == Cause::Gap && !continues_run);
                 turn.runs.push(planned);
                 let sent_at = self.flows.window_mut(flow).resent(fsn, cause, now);
-                if cx.adapts() {
+                if cx.adapts {
                     cx.peer_mut().pairs.change_window(pair, |window| match cause {
                         Cause::Gap => window.on_loss(sent_at, now),
                         Cause::Probe | Cause::Timeout => window.on_silence(sent_at, now),
@@ -108,7 +108,7 @@ impl Planner<'_> {
     /// ack. So unless the path is pausing, one is always allowed if no ack is to come, or if it is
     /// an eager probe.
     fn repair_quota(&mut self, cx: &Context<'_>, flow: usize) -> u16 {
-        if !cx.adapts() {
+        if !cx.adapts {
             return u16::MAX;
         }
         let (pair, ours) = (self.steering.path(flow).pair, self.flows.in_flight());
@@ -167,7 +167,7 @@ impl Planner<'_> {
         if self.flows.busy().is_empty() {
             self.congestion.on_first_packet(now, idle);
         }
-        if cx.adapts() {
+        if cx.adapts {
             self.congestion.resume_fast_start(cx.queues.tags().backlog(), now);
         }
         let full_train = TrainShape::capacity(planned.packet_len());
@@ -280,7 +280,7 @@ impl Planner<'_> {
         let spare = wanted > 1 && self.congestion.has_window_to_spare(now, rtt.smoothed());
         // The flows that have window, but on a path that has none.
         let mut gated = Bits256::EMPTY;
-        while let Some(flow) = self.flows.next_open() {
+        while let Some(flow) = self.flows.next_open(backlog <= 1) {
             if spare && self.timers.rtt_on(flow).relative_to(&rtt) <= SLOW_PATH {
                 self.congestion.widen(FlowId(flow as u16), wanted, now);
             }
