@@ -101,7 +101,7 @@ impl Flows {
     }
 
     /// The next flow in turn that may be able to take new data. It is not offered again until it is
-    /// touched or reopened. `lone` says that just one packet is to be sent.
+    /// touched or reopened. `lone` says that a software profile has just one packet to send.
     pub(super) fn next_open(&mut self, lone: bool) -> Option<usize> {
         let stays = lone && self.in_flight == 0 && (1..LONE_TURNS).contains(&self.streak);
         let flow = self

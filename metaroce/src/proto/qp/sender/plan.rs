@@ -280,7 +280,7 @@ impl Planner<'_> {
         let spare = wanted > 1 && self.congestion.has_window_to_spare(now, rtt.smoothed());
         // The flows that have window, but on a path that has none.
         let mut gated = Bits256::EMPTY;
-        while let Some(flow) = self.flows.next_open(backlog <= 1) {
+        while let Some(flow) = self.flows.next_open(cx.adapts && backlog <= 1) {
             if spare && self.timers.rtt_on(flow).relative_to(&rtt) <= SLOW_PATH {
                 self.congestion.widen(FlowId(flow as u16), wanted, now);
             }
