@@ -62,7 +62,7 @@ impl Host {
         let survey = attr.survey.and_then(|id| Some((id, self.surveys.get(id)?)));
         let survey = survey.filter(|(_, survey)| survey.plan().pairs == attr.pairs);
         let peer =
-            self.peers.join(&attr.pairs, survey.map(|(id, _)| (id, attr.path_mtu)), &attr.profile);
+            self.peers.join(&attr.pairs, survey.map(|(id, _)| id), attr.path_mtu, &attr.profile);
         if let Some((id, survey)) = survey {
             self.peers.follow(id, survey.in_use());
             self.surveys.hold(id);

@@ -65,20 +65,23 @@ impl Peers {
     pub(crate) fn join(
         &mut self,
         pairs: &[PortPair],
-        survey: Option<(SurveyId, Mtu)>,
+        survey: Option<SurveyId>,
+        mtu: Mtu,
         profile: &Profile,
     ) -> PeerId {
         let identity = match survey {
-            Some((survey, mtu)) => Identity::Survey(survey, mtu),
+            Some(survey) => Identity::Survey(survey, mtu),
             None => Identity::Pairs(pairs.to_vec()),
         };
         let id = *self.by_identity.entry(identity).or_insert_with_key(|identity| {
             let initial = profile.congestion.initial_window;
             let share = initial.div_ceil(pairs.len() as u32);
+            // Queues hold bytes, so a path that has carried little starts with as many at any MTU.
+            let start = share.div_ceil((mtu.bytes() / Mtu::Mtu1024.bytes()).max(1) as u32);
             let peer = Peer {
                 identity: identity.clone(),
                 members: 0,
-                pairs: Pairs::new(pairs, &PathWindow::new(share, FIRST_WINDOWS * share)),
+                pairs: Pairs::new(pairs, &PathWindow::new(start, FIRST_WINDOWS * share)),
                 window: SharedWindow::new(FIRST_WINDOWS * initial),
                 keepalive: Keepalive::default(),
                 silence: Silence::default(),
