@@ -12,13 +12,13 @@ const SEGMENT: f64 = 1.5;
 pub(super) const KEPT: f64 = 0.7;
 /// The curve's steepness in packets and seconds, and the growth in each round trip that matches Reno.
 const STEEPNESS: f64 = 0.4 * SEGMENT;
-const RENO_GAIN: f64 = 3.0 * (1.0 - KEPT) / (1.0 + KEPT) * 1.1;
-/// That growth applies to this window, and is scaled within these limits: above it by the cube root
-/// of their ratio, and below it by the square of that. Many senders that each added a packet to a
-/// window of two would lose one in four. And a large window that is paced has packets in every
-/// overflow of the queue, while TCP's bursts miss some.
-const MIDDLING: f64 = 16.0;
-const SCALED: std::ops::RangeInclusive<f64> = 0.25..=3.0;
+const RENO_GAIN: f64 = 3.0 * (1.0 - KEPT) / (1.0 + KEPT) * SEGMENT;
+/// That growth falls in proportion below these windows, and rises by the square root above them,
+/// within the limits that follow. Many senders that each added a packet to a window of two would
+/// lose one in four. And a large window that is paced has packets in every overflow of the queue,
+/// while TCP's bursts miss some.
+const MIDDLING: std::ops::RangeInclusive<f64> = 14.0..=64.0;
+const SCALED: std::ops::RangeInclusive<f64> = 0.2..=2.5;
 /// Behind a deep queue, a round trip is so long that shares would take minutes to even out. There a
 /// window gains at least so many packets a second, or this share of itself if that is less.
 const DEEP_GAIN: f64 = 52.0;
@@ -60,8 +60,8 @@ impl Cubic {
         self.elapsed += (now - std::mem::replace(&mut self.counted_at, now)).min(rtt).as_secs_f64();
         let rounds = acked / window.max(1.0);
         let least = if deep { DEEP_GAIN.min(DEEP_SHARE * window) * rtt.as_secs_f64() } else { 0.0 };
-        let root = (window / MIDDLING).cbrt();
-        let scale = (root * root.min(1.0)).clamp(*SCALED.start(), *SCALED.end());
+        let ratio = window / window.clamp(*MIDDLING.start(), *MIDDLING.end());
+        let scale = ratio.min(ratio.sqrt()).clamp(*SCALED.start(), *SCALED.end());
         self.reno += rounds * least.max(RENO_GAIN * scale);
         let curve =
             self.plateau + STEEPNESS * (self.elapsed + rtt.as_secs_f64() - self.climb).powi(3);
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn on_a_short_path_it_grows_about_as_reno_does_and_a_larger_window_faster() {
-        for (cut_to, scale) in [(1.0, 0.25), (16.0, 1.0), (128.0, 2.0), (1000.0, 3.0)] {
+        for (cut_to, scale) in [(1.0, 0.2), (7.0, 0.5), (32.0, 1.0), (256.0, 2.0), (1000.0, 2.5)] {
             let window = window_after(0.001, cut_to / KEPT, Duration::from_millis(1));
             assert!((window - cut_to - scale * RENO_GAIN).abs() < 0.01, "{window}");
         }

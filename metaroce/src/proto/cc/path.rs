@@ -32,6 +32,9 @@ const CATCH_UP: Duration = Duration::from_millis(1);
 /// its delay. Longer trains take fewer system calls and acks.
 const BURST_DIVISOR: u32 = 4;
 const CATCH_UP_DIVISOR: u32 = 2;
+/// That lengthens a turn to this many packets at most, which is about what TCP sends at once. A
+/// host's queue drops a train whole, so longer ones would take most of the loss.
+const QUEUED_TURN: f64 = 4.0;
 /// Doubling ends without a loss once a queue is this long and half of the round trip (RFC 9406). The
 /// path is then full, and we have at least as much in flight as those who were there before us.
 const QUEUE_ENDS_DOUBLING: Duration = Duration::from_millis(4);
@@ -154,8 +157,8 @@ impl PathWindow {
         } else {
             f64::MAX
         };
-        let burst = BURST.max(self.judge.queue() / BURST_DIVISOR);
-        most.min(sent_in(burst)).min(room + self.window / 4.0).max(1.0) as u16
+        let queued = sent_in(self.judge.queue() / BURST_DIVISOR).min(QUEUED_TURN);
+        most.min(sent_in(BURST).max(queued)).min(room + self.window / 4.0).max(1.0) as u16
     }
 
     /// A packet that was sent at `sent_at` is sent again because its ack is overdue. That is more
@@ -378,7 +381,7 @@ mod tests {
             now = round(&mut path, packets, 3 * RTT, now);
         }
         assert!(path.window < 200.0, "{}", path.window);
-        assert!(path.quota(now) > 16, "behind a queue, turns are long");
+        assert!(path.quota(now) == QUEUED_TURN as u16, "behind a queue, turns are longer");
     }
 
     #[test]

@@ -129,14 +129,22 @@ impl SharedWindow {
     /// allowed `turn` packets when it reaches the front. It waits in the same line while no path
     /// has room, that is while `open` is false.
     pub(crate) fn admit(&mut self, seat: &mut Seat, turn: u16, open: bool) -> Option<u16> {
-        if seat.earned > 0 && open {
-            return Some(u16::MAX);
+        if seat.earned > 0 && !seat.waiting {
+            if open {
+                return Some(u16::MAX);
+            }
+            // It keeps its turn through a path's pause. If each sent a few packets and then waited
+            // for all the others, every loss would take a timeout to find.
+            self.line.push_front(seat.qp);
+            seat.waiting = true;
         }
-        seat.earned = 0;
         let room = open && (self.in_flight < self.limit || self.is_alone(seat));
         let admitted = room && self.line.front().is_none_or(|&first| first == seat.qp);
         match (std::mem::replace(&mut seat.waiting, !admitted), admitted) {
-            (true, true) => (_, seat.earned) = (self.line.pop_front(), turn),
+            (true, true) => {
+                self.line.pop_front();
+                seat.earned = if seat.earned > 0 { seat.earned } else { turn };
+            }
             (false, false) => self.line.push_back(seat.qp),
             _ => {}
         }
@@ -167,6 +175,7 @@ impl SharedWindow {
 
     /// Gives up a queue pair's place in line, if it has one.
     pub(crate) fn step_out(&mut self, seat: &mut Seat) {
+        seat.earned = 0;
         if std::mem::take(&mut seat.waiting) {
             self.line.retain(|&waiting| waiting != seat.qp);
         }
@@ -200,6 +209,21 @@ mod tests {
         assert!(
             window.admit(&mut third, 64, true).is_some() && window.next_in_line() == Some(QpNum(1))
         );
+    }
+
+    #[test]
+    fn a_queue_pair_keeps_its_turn_through_a_pause_and_no_longer() {
+        let (mut window, mut seats) = (SharedWindow::new(10), [0, 1].map(QpNum).map(Seat::new));
+        seats.iter_mut().for_each(|seat| assert_eq!(window.admit(seat, 8, false), None));
+        let turns = [(); 4].map(|()| {
+            let qp = window.next_in_line().unwrap().0;
+            let seat = &mut seats[qp as usize];
+            assert!(window.admit(seat, 8, true).is_some());
+            seat.on_turn(Some(4));
+            assert_eq!(window.admit(seat, 8, false), None);
+            qp
+        });
+        assert_eq!(turns, [0, 0, 1, 1]);
     }
 
     #[test]
