@@ -372,6 +372,53 @@ fn senders_that_have_never_seen_the_queue_empty_do_not_excuse_the_loss_that_they
     }));
 }
 
+/// For faults that show only when events fall in a certain order.
+fn two_seeds(planes: usize) -> [Setup; 2] {
+    let seed = Setup::default().seed;
+    [seed, seed.wrapping_add(1)].map(|seed| Setup {
+        planes,
+        seed,
+        mtu: Mtu::Mtu1024,
+        ..Setup::default()
+    })
+}
+
+#[test]
+fn joining_at_the_top_of_cubics_queue_does_not_starve_it() {
+    judge(two_seeds(1).into_iter().flat_map(|it| (6..12).map(move |step| (it.clone(), step))).map(
+        |(setup, step)| {
+            let mut link = Link::with(setup, 50.0, 128 * KB, us(100));
+            link.add_rival(1500);
+            link.run(ms(1000 + 85 * step));
+            let (a, b) = link.net.connect(1, 0);
+            let sink = sink(&mut link.net, b);
+            link.net.post_send(a, SendWr::write(0, vec![0; 8], sink));
+            link.run(ms(30));
+            link.send_from(1, 1);
+            link.run(ms(1000));
+            let theirs = link.run(ms(3000)).1[0] / 50.0;
+            (theirs >= 0.15, format!("step {step}: Cubic has {theirs:.2}"))
+        },
+    ));
+}
+
+#[test]
+fn a_long_path_soon_fills_again_after_an_outage_of_its_own_or_another_plane() {
+    judge([2, 1].into_iter().flat_map(two_seeds).map(|setup| {
+        // One of two planes stays dead, and a lone one is back after a round trip.
+        let (planes, outage) = (setup.planes, ms(if setup.planes > 1 { 1000 } else { 120 }));
+        let mut link = Link::with(setup, 100.0, 1000 * KB, ms(100));
+        link.send_from(1, 1);
+        link.run(ms(2000));
+        link.net.planes[0].loss = 1.0;
+        link.run(outage);
+        link.net.planes[0].loss = f64::from(planes > 1);
+        link.run(ms(2000));
+        let share = link.share(ms(1000)) * planes as f64;
+        (share >= 0.7, format!("{planes} planes: {share:.2} of one"))
+    }));
+}
+
 #[test]
 fn after_a_timeout_packets_go_singly_so_that_they_fit_a_full_queue() {
     let mut link = Link::new(100.0, 1000 * KB, ms(2));

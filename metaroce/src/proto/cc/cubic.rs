@@ -18,7 +18,7 @@ const RENO_GAIN: f64 = 3.0 * (1.0 - KEPT) / (1.0 + KEPT) * SEGMENT;
 /// lose one in four. And a large window that is paced has packets in every overflow of the queue,
 /// while TCP's bursts miss some.
 const MIDDLING: std::ops::RangeInclusive<f64> = 14.0..=64.0;
-const SCALED: std::ops::RangeInclusive<f64> = 0.2..=2.5;
+const SCALED: std::ops::RangeInclusive<f64> = 0.25..=2.5;
 /// Behind a deep queue, a round trip is so long that shares would take minutes to even out. There a
 /// window gains at least so many packets a second, or this share of itself if that is less.
 const DEEP_GAIN: f64 = 52.0;
@@ -47,8 +47,8 @@ impl Cubic {
         Self { plateau, climb, elapsed: 0.0, counted_at: now, reno: to }
     }
 
-    /// The window after `acked` packets of `window` were acknowledged. `deep` says that a queue is
-    /// much of the round trip.
+    /// The window after `acked` packets of `window` were acknowledged. `deep` says that a queue is,
+    /// or may be, much of the round trip.
     pub(super) fn grow(
         &mut self,
         window: f64,
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn on_a_short_path_it_grows_about_as_reno_does_and_a_larger_window_faster() {
-        for (cut_to, scale) in [(1.0, 0.2), (7.0, 0.5), (32.0, 1.0), (256.0, 2.0), (1000.0, 2.5)] {
+        for (cut_to, scale) in [(1.0, 0.25), (7.0, 0.5), (32.0, 1.0), (256.0, 2.0), (1000.0, 2.5)] {
             let window = window_after(0.001, cut_to / KEPT, Duration::from_millis(1));
             assert!((window - cut_to - scale * RENO_GAIN).abs() < 0.01, "{window}");
         }

@@ -137,7 +137,7 @@ impl LossJudge {
     }
 
     /// The loss rate that is excused, given the queue that a packet `sent_at` met.
-    fn excused(&self, sent_at: Time) -> f64 {
+    pub(super) fn excused(&self, sent_at: Time) -> f64 {
         if self.met_no_queue(sent_at) || self.has_own_loss() && self.queue <= self.reserve() {
             (2.0 * self.own_loss()).clamp(*EXCUSED.start(), *EXCUSED.end())
         } else {
@@ -164,8 +164,10 @@ impl LossJudge {
             // congestion.
             (self.lost, self.all, self.floor) = (0.0, 0.0, self.least);
         }
-        if self.queue > self.noise || self.queue_at.is_none() {
-            self.queue_at = Some(now);
+        if self.queue_at.is_none() {
+            self.queue_at = Some(now + self.lag);
+        } else if self.queue > self.noise {
+            self.queue_at = self.queue_at.max(Some(now));
         }
         if self.met_no_queue(sent_at) {
             self.all += acked;

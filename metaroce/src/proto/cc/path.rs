@@ -19,6 +19,8 @@ const REFILL: f64 = 0.125;
 /// The round trips that a [`Trial`] lasts, and those from one to the next.
 const TRIAL_ROUNDS: u32 = 2;
 const ROUNDS_BETWEEN_TRIALS: u32 = 48;
+/// A window that loss leaves with less than this share of itself starts afresh.
+const FAR_BELOW: f64 = 0.25;
 /// A smaller window has one packet in flight, so that a round trip is one loss or one ack.
 const FEW: f64 = 1.5;
 /// Packets are spread over this share of a round trip: while the window doubles, and later.
@@ -81,6 +83,7 @@ struct Trial {
     /// [`LossJudge::floor`] when the trial began. If it does not fall, there was no queue, and the
     /// window is restored.
     floor: Duration,
+    kept: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -219,7 +222,7 @@ impl PathWindow {
         let rtt = self.rtt.map_or(sample, |rtt| rtt.smoothed());
         if let Some(trial) = self.trial.take_if(|trial| now >= trial.until) {
             if trial.floor == self.judge.floor() {
-                self.window /= KEPT;
+                self.window /= trial.kept;
             } else {
                 self.grow_from_here(now);
             }
@@ -271,7 +274,10 @@ impl PathWindow {
             // would take many round trips of heavy loss.
             if self.judge.note_flood(losses, from) {
                 self.window = self.window.min((from - losses).max(FEW));
-                if self.growth.is_some() {
+                // That may have been an outage, so from far below it doubles again.
+                if self.window < FAR_BELOW * from {
+                    self.growth = None;
+                } else if self.growth.is_some() {
                     self.grow_from_here(now);
                 }
             }
@@ -303,9 +309,12 @@ impl PathWindow {
             && now >= self.next_trial
             && self.judge.met_no_queue(sent_at)
         {
-            self.trial = Some(Trial { until: now + TRIAL_ROUNDS * rtt, floor: self.judge.floor() });
+            // Lost packets hold part of the window, and the rest must be too little to fill a queue.
+            let kept = KEPT * (1.0 - self.judge.excused(sent_at));
+            self.trial =
+                Some(Trial { until: now + TRIAL_ROUNDS * rtt, floor: self.judge.floor(), kept });
             self.next_trial = now + ROUNDS_BETWEEN_TRIALS * rtt;
-            self.window *= KEPT;
+            self.window *= kept;
         }
     }
 

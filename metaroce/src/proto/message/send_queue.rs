@@ -450,6 +450,10 @@ impl SendQueue {
         self.fail_in_turn(self.outbox.head(), status);
     }
 
+    pub(super) fn has_fetches(&self) -> bool {
+        self.fetches > 0
+    }
+
     /// The reads and atomics that count against the queue pair's limit. Those of a held tag do
     /// not, or it could starve the others.
     pub(super) fn active_fetches(&self) -> u16 {

@@ -117,7 +117,7 @@ impl Tags {
         if let Some(&place) = self.line.front() {
             let queues = &mut self.all[usize::from(place)];
             queues.take(first, count.into(), now);
-            if queues.sq.active_fetches() > 0 {
+            if queues.sq.has_fetches() {
                 self.fetching.set(place.into(), true);
             }
         }
@@ -148,8 +148,7 @@ impl Tags {
 /// The reads and atomics under way. The tags that have none left are taken out of `fetching`.
 fn count_fetches(all: &[TagQueues], fetching: &mut Bits256) -> u32 {
     fetching.iter().fold(0, |sum, place| {
-        let fetches = all[place].sq.active_fetches();
-        fetching.set(place, fetches > 0);
-        sum + u32::from(fetches)
+        fetching.set(place, all[place].sq.has_fetches());
+        sum + u32::from(all[place].sq.active_fetches())
     })
 }

@@ -84,9 +84,12 @@ impl Answer<'_> {
         let (pair, pairs) = (self.steering.path(flow).pair, &mut cx.host.peers[cx.ends.peer].pairs);
         let (tags, terms) = cx.queues.tags_mut();
         let (mut acked, mut requests, mut touched) = (0, false, Bits256::EMPTY);
+        // A flow that has failed over lost its packets on another pair.
+        let is_home = pair == self.steering.home(flow);
         let window = self.flows.window_mut(flow);
         window.apply(ack, echoed, |frame, count, fate, repair| {
             if repair
+                .filter(|repair| is_home || repair.cause == Cause::Gap)
                 .is_some_and(|repair| adapts && review_repair(pairs, pair, repair, echoed, now))
             {
                 self.timers.on_loss(now);

@@ -240,7 +240,7 @@ impl Planner<'_> {
         if !self.congestion.in_fast_start() {
             return None;
         }
-        // The first flight is paced by the path's round trip, if an earlier queue pair has measured it.
+        // It lasts a round trip, which an earlier queue pair may have measured on the path.
         let of_path = || cx.peer().pairs.window(self.steering.home(0)).rtt();
         let rtt = self.timers.measured().or_else(of_path).unwrap_or(self.timers.rtt()).smoothed();
         if let Some((flow, quota)) = self.congestion.fast_start_flow(cx.host.now, rtt, crowd) {
