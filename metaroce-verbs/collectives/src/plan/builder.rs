@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::intervals::Intervals;
 use super::{Action, Buffer, Layout, Peer, Plan, Span, Spec, Step};
-use crate::schedule::{Algorithm, Collective, share};
+use crate::schedule::{Algorithm, Collective, part};
 use crate::{DataType, Op};
 
 /// The steps that last touched some elements.
@@ -216,10 +216,4 @@ impl Builder {
         earlier.iter().for_each(|&other| self.plan.steps[other as usize].followers.push(step));
         self.plan.steps.push(Step { action, waits: earlier.len() as u32, followers: Vec::new() });
     }
-}
-
-/// Part `index` of `whole` cut into `parts`.
-pub(super) fn part(whole: &Range<usize>, parts: usize, index: usize) -> Range<usize> {
-    let part = share(whole.len(), parts, index);
-    whole.start + part.start..whole.start + part.end
 }

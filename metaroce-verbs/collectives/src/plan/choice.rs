@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
-use super::builder::{Builder, part};
+use super::builder::Builder;
 use super::patterns::{Branch, Circle, Route};
 use super::{Buffer, Counts, EAGER_BYTES, Layout, Plan, Span, Spec, end_to_end};
-use crate::schedule::{Algorithm, Collective};
+use crate::schedule::{Algorithm, Collective, part};
 
 /// The pieces of an all-to-all are multiples of this many bytes, since a message has a cost of its
 /// own.

@@ -265,6 +265,12 @@ pub fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
     start(index)..start(index + 1)
 }
 
+/// Like [`share`], for a range that need not start at zero.
+pub(crate) fn part(whole: &Range<usize>, parts: usize, index: usize) -> Range<usize> {
+    let part = share(whole.len(), parts, index);
+    whole.start + part.start..whole.start + part.end
+}
+
 /// A rank's place among the others, and the tuning in elements.
 #[derive(Clone, Copy)]
 struct Seat {

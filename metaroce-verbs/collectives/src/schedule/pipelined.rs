@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Seat, Step, share};
+use super::{Seat, Step, part, share};
 
 impl Seat {
     /// A reduce-scatter and then an all-gather. Each element is reduced at one rank and copied
@@ -38,7 +38,7 @@ impl Seat {
     ) -> Vec<Step> {
         let pieces = self.pieces(len.div_ceil(self.ranks));
         let step = |hop: usize, piece: usize| {
-            let span = part(share(len, self.ranks, self.behind(lead + hop)), pieces, piece);
+            let span = part(&share(len, self.ranks, self.behind(lead + hop)), pieces, piece);
             let (read, write) = access(hop, span.start);
             let (from, to) =
                 ((hop > 0).then(|| self.behind(1)), (hop < hops).then(|| self.ahead(1)));
@@ -78,7 +78,7 @@ impl Seat {
     pub(super) fn pairwise(self, block: usize) -> Vec<Step> {
         let pieces = self.pieces(block);
         let span = |peer: usize, index: usize| {
-            let span = part(peer * block..(peer + 1) * block, pieces, index % pieces);
+            let span = part(&(peer * block..(peer + 1) * block), pieces, index % pieces);
             (span.len(), Some(span.start))
         };
         let send = |index: usize| {
@@ -101,9 +101,4 @@ impl Seat {
         }
         steps
     }
-}
-
-fn part(whole: Range<usize>, parts: usize, index: usize) -> Range<usize> {
-    let part = share(whole.len(), parts, index);
-    whole.start + part.start..whole.start + part.end
 }

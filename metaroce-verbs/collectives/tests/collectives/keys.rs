@@ -1,13 +1,13 @@
 //! Jobs with a key.
 
-use std::collections::HashMap;
 use std::net::TcpListener;
-use std::sync::Mutex;
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
-use metaroce_collectives::{Communicator, Launch, Op, Options, Store};
+use metaroce_collectives::{Communicator, Launch, Op, Options};
 use metaroce_verbs::Keys;
+
+use crate::relay::InMemory;
 
 /// With the key that is this hexadecimal `digit` throughout, or with none.
 fn options(digit: &str) -> Options {
@@ -60,20 +60,6 @@ fn rank_0_names_the_wrong_key_when_a_rank_is_missing() {
         let error = Communicator::join(&launch(0, port), &impatient).unwrap_err().to_string();
         assert!(error.contains("has another key"), "{error}");
     });
-}
-
-#[derive(Default)]
-struct InMemory(Mutex<HashMap<String, Vec<u8>>>);
-
-impl Store for InMemory {
-    fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
-        self.0.lock().unwrap().insert(key.into(), value.into());
-        Ok(())
-    }
-
-    fn get(&self, key: &str) -> io::Result<Option<Vec<u8>>> {
-        Ok(self.0.lock().unwrap().get(key).cloned())
-    }
 }
 
 #[test]

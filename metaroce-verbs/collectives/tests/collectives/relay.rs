@@ -20,7 +20,7 @@ const REAL: u8 = 68;
 const RELAYED: u8 = 69;
 
 #[derive(Default)]
-pub(crate) struct InMemory(Mutex<HashMap<String, Vec<u8>>>);
+pub(crate) struct InMemory(pub(crate) Mutex<HashMap<String, Vec<u8>>>);
 
 impl Store for InMemory {
     fn set(&self, key: &str, value: &[u8]) -> io::Result<()> {
