@@ -56,6 +56,11 @@ impl Fault {
         Self { rank, cause, hint: String::new() }
     }
 
+    /// `rank` could not finish the set-up, for this `reason`.
+    pub(crate) fn setup(rank: usize, reason: impl ToString) -> Self {
+        Self::new(rank, Cause::Setup(reason.to_string()))
+    }
+
     pub(crate) fn hinting(mut self, hint: impl std::fmt::Display) -> Self {
         self.hint += &format!("; {hint}").replace(char::is_control, " ");
         self

@@ -43,7 +43,7 @@ impl DatagramEnd {
         rkey: metaroce_verbs::Key,
     ) -> metaroce_verbs::Result<Self> {
         let qp = pd.create_ud_qp(&QpInitAttr::new(cq, cq), Mtu::Mtu1024)?;
-        let qkey = crate::setup::random() as u32 >> 1;
+        let qkey = getrandom::u32().unwrap_or_default() >> 1;
         qp.start(QKey(qkey))?;
         for _ in 0..BACKLOG {
             qp.post_recv(RecvWr::new(0, BytesMut::zeroed(Grh::LEN + DATAGRAM_BYTES)))?;

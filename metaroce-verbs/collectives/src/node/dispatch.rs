@@ -12,7 +12,7 @@ use super::mailbox::{Early, Mailbox, Posted};
 use super::message::{GroupId, Header, Key, Message, Part, Presence, Stamp};
 use super::outcomes::Outcomes;
 use super::running::{Clock, Identity, Io, Running};
-use super::{CallId, MAX_CALLS, Task};
+use super::task::{CallId, Envelope, MAX_CALLS, Task};
 use crate::memory::{Lent, Ticket};
 use crate::plan::{Counts, Plan, Spec};
 use crate::schedule::Collective;
@@ -136,7 +136,7 @@ impl Dispatch {
         }
     }
 
-    fn end(&mut self, ticket: Ticket, outcome: Result<super::Envelope>) -> Option<Identity> {
+    fn end(&mut self, ticket: Ticket, outcome: Result<Envelope>) -> Option<Identity> {
         let call = self.running.remove(&ticket)?.end(&mut self.io);
         self.tickets.remove(&call.key);
         self.outcomes.record(call.id, outcome);

@@ -49,8 +49,8 @@ impl Group {
             Fate::Lost => Fault::new(rank, Cause::Lost),
             Fate::Cut { we_gave_up: true } => Fault::new(rank, Cause::Link { sender: self.rank }),
             Fate::Cut { we_gave_up: false } => Fault::new(self.rank, Cause::Link { sender: rank }),
-            Fate::Refused(why) => Fault::new(rank, Cause::Setup(why.chars().take(400).collect())),
-            Fate::Broken(why) => Fault::new(self.rank, Cause::Setup(why.clone())),
+            Fate::Refused(why) => Fault::setup(rank, String::from_iter(why.chars().take(400))),
+            Fate::Broken(why) => Fault::setup(self.rank, why),
         }
     }
 }

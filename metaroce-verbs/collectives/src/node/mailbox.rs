@@ -10,7 +10,7 @@ use super::groups::Group;
 use super::links::{CREDIT, OVERHEAD};
 use super::message::{Header, Key, Part};
 use super::running::Clock;
-use super::{CallId, MAX_CALLS};
+use super::task::{CallId, MAX_CALLS};
 use crate::Call;
 use crate::memory::Lent;
 use crate::schedule::Collective;

@@ -3,7 +3,7 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `driver` | the lock, the clock and the background thread |
-//! | `underway` | a call, as its caller holds it |
+//! | `task`, `underway` | a call, as its caller makes it and as it holds it |
 //! | `dispatch` | which call an event is for |
 //! | `running`, `roll_call` | one call, and whom it blames |
 //! | `mailbox` | messages that came early, and receives that wait for a send |
@@ -20,6 +20,7 @@ mod message;
 mod outcomes;
 mod roll_call;
 mod running;
+mod task;
 mod underway;
 
 use std::net::IpAddr;
@@ -38,37 +39,17 @@ pub(crate) use self::groups::Group;
 use self::links::Links;
 pub(crate) use self::message::digest;
 use self::running::Io;
+pub use self::task::MAX_CALLS;
+pub(crate) use self::task::{Envelope, Task};
 pub(crate) use self::underway::Underway;
 use crate::memory::{Lent, Loans};
-use crate::plan::{Layout, Network, Spec};
+use crate::plan::{Layout, Network};
 use crate::schedule::{Algorithm, Tuning};
-use crate::{Cause, Fault, Options, Result};
-
-/// The most calls that a rank can have under way, on all its communicators.
-pub const MAX_CALLS: usize = 16_384;
+use crate::{Fault, Options, Result};
 
 /// How long a rank that closes waits for its last elements to be acknowledged, and then for its
 /// last notices. An ack or the peer's own `Closed` ends the wait, so only a dead peer uses it up.
 const LINGER: [Duration; 2] = [Duration::from_secs(2), Duration::from_millis(200)];
-
-/// Names a call on its own rank.
-type CallId = u64;
-
-/// A call whose arguments fit each other.
-#[derive(Debug)]
-pub(crate) struct Task {
-    pub spec: Spec,
-    /// The other rank of a send or a receive.
-    pub peer: Option<usize>,
-    pub timeout: Duration,
-}
-
-/// What a receive got.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Envelope {
-    pub source: usize,
-    pub len: usize,
-}
 
 /// A rank that has its device, and has yet to learn where the others are.
 #[derive(Debug)]
@@ -104,8 +85,7 @@ impl UnjoinedNode {
             let driver = Arc::clone(&driver);
             move || driver.stand_by()
         });
-        let background =
-            background.map_err(|error| Fault::new(rank, Cause::Setup(error.to_string())))?;
+        let background = background.map_err(|error| Fault::setup(rank, error))?;
         Ok(Node { driver, background: Some(background), context, hosts, tuning: options.tuning })
     }
 }

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use rustc_hash::FxHashMap;
 
-use super::{CallId, Envelope};
+use super::task::{CallId, Envelope};
 use crate::Result;
 
 /// What is attached to a call that has not ended. Both kinds hold the user's code, so they must not

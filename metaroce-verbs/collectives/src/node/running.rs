@@ -7,7 +7,7 @@ use super::groups::{Group, GroupState};
 use super::links::{Fate, Links};
 use super::message::{Header, Key, Message, Part, Presence, Stamp};
 use super::roll_call::RollCall;
-use super::{CallId, Envelope};
+use super::task::{CallId, Envelope};
 use crate::memory::{Lent, Loans, Ticket};
 use crate::plan::{self, Action, Exchange, Execution, Ledger, Plan};
 use crate::{Cause, Fault};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::dispatch::Dispatch;
 use super::driver::Driver;
 use super::outcomes::Waiter;
-use super::{CallId, Envelope};
+use super::task::{CallId, Envelope};
 use crate::Result;
 
 /// A call that has been started. It does not keep the node alive: when the last communicator goes,

@@ -28,7 +28,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::v1::Stamp;
+/// The bytes before the elements in each message of version 1.
+pub(crate) const STAMP_BYTES: usize = 24;
 
 /// An operation that all ranks carry out together, or one end of a message between two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -151,7 +152,7 @@ impl Default for Tuning {
     fn default() -> Self {
         // With its header, a message is four trains of 56 KiB. A byte more would cost a packet and,
         // at an MTU of 8192, a system call of its own.
-        Self { chunk_bytes: (224 << 10) - size_of::<Stamp>(), depth: 8, small_bytes: 64 << 10 }
+        Self { chunk_bytes: (224 << 10) - STAMP_BYTES, depth: 8, small_bytes: 64 << 10 }
     }
 }
 

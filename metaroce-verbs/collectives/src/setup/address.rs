@@ -11,8 +11,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use super::Launch;
 use super::channel::until;
-use super::meeting::setup_fault;
-use crate::Result;
+use crate::{Fault, Result};
 
 const CONNECT_PAUSE: Duration = Duration::from_millis(50);
 const CONNECT_ATTEMPT: Duration = Duration::from_secs(3);
@@ -33,7 +32,7 @@ pub(super) fn listen(launch: &Launch) -> Result<TcpListener> {
             ErrorKind::AddrInUse => "name a free port in METAROCE_MASTER_PORT",
             _ => "MASTER_ADDR must name the host of rank 0",
         };
-        setup_fault(0, format!("it cannot listen at {host} port {port}: {error}; {advice}")).into()
+        Fault::setup(0, format!("it cannot listen at {host} port {port}: {error}; {advice}")).into()
     })
 }
 

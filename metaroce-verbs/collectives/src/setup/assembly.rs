@@ -7,7 +7,7 @@ use std::time::Duration;
 use metaroce_verbs::{Context, Plane};
 
 use super::Options;
-use super::meeting::{Terms, setup_fault};
+use super::meeting::Terms;
 use crate::node::{Card, Node, UnjoinedNode};
 use crate::plan::Network;
 use crate::{Communicator, Fault, Op, Result};
@@ -39,13 +39,13 @@ pub(super) fn assemble(
     share: impl FnOnce(Result<Card, Fault>) -> Result<Vec<Card>, Fault>,
 ) -> Result<Vec<Communicator>> {
     let unjoined = open(options, address).and_then(|context| UnjoinedNode::new(&context));
-    let unjoined = unjoined.map_err(|error| setup_fault(rank, error));
+    let unjoined = unjoined.map_err(|error| Fault::setup(rank, error));
     let cards = share(unjoined.as_ref().map(UnjoinedNode::card).map_err(Fault::clone))?;
     if cards.len() != terms.size {
-        return Err(setup_fault(0, "it sent the addresses of another number of ranks").into());
+        return Err(Fault::setup(0, "it sent the addresses of another number of ranks").into());
     }
     if let Some(odd) = cards.iter().position(|card| card.is_big_endian != cards[0].is_big_endian) {
-        return Err(setup_fault(odd, "its byte order differs from that of rank 0").into());
+        return Err(Fault::setup(odd, "its byte order differs from that of rank 0").into());
     }
     let node = Arc::new(unjoined?.join(rank, &cards, options)?);
     check_hosts(&node)?;
@@ -65,7 +65,7 @@ fn check_hosts(node: &Node) -> Result<(), Fault> {
         // An address of our own host can reach loopback.
         Some((rank, remote)) if Plane::from_addr(*remote).is_err() => {
             let why = "it has only a loopback address, which other hosts cannot reach: set METAROCE_PLANES";
-            Err(setup_fault(rank, why))
+            Err(Fault::setup(rank, why))
         }
         _ => Ok(()),
     }

@@ -4,8 +4,11 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::MAX_RANKS;
+use super::options::variable;
 use crate::{Error, Result};
+
+/// The most ranks in a job.
+pub const MAX_RANKS: usize = 4096;
 
 /// The same as torchrun's, so that a firewall that is open for it is open for us.
 const DEFAULT_PORT: u16 = 29500;
@@ -75,7 +78,7 @@ impl Launch {
     /// listens there, they take the next port. `METAROCE_MASTER_PORT` overrides both. The job's name
     /// is `METAROCE_JOB_ID`, or else the launcher's.
     pub fn from_env() -> Result<Option<Self>> {
-        Self::read(&Variables(super::variable))
+        Self::read(&Variables(variable))
     }
 
     fn read(variables: &Variables<impl Fn(&str) -> Option<String>>) -> Result<Option<Self>> {

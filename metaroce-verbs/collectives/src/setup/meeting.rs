@@ -141,14 +141,14 @@ impl Meeting {
         let (rank, deadline) = (launch.rank, after(timeout));
         let place = format!("{} port {}", launch.host, launch.port);
         let stream = address::connect(launch, deadline).map_err(|error| {
-            let fault = setup_fault(0, format!("it was not at {place} within {timeout:.1?}: {error}"));
+            let fault = Fault::setup(0, format!("it was not at {place} within {timeout:.1?}: {error}"));
             match error.kind() == ErrorKind::ConnectionRefused && address::is_public(launch) {
                 true => fault.hinting("if it is running, its MASTER_ADDR may be localhost, so that it listens on loopback only"),
                 false => fault,
             }
         })?;
         let mut stream = Channel::new(stream);
-        let gone = || setup_fault(0, format!("it died, or another program listens at {place}"));
+        let gone = || Fault::setup(0, format!("it died, or another program listens at {place}"));
         match keys.map(|keys| stream.initiate(keys, deadline)) {
             None | Some(Ok(Ok(()))) => {}
             Some(Ok(Err(Failure::Mismatch(mismatch)))) => Err(key_fault(0, mismatch))?,
@@ -322,7 +322,7 @@ impl Arrivals {
             let why = format!(
                 "it belongs to {theirs}, but reached rank 0 of {ours}; give each job a MASTER_PORT of its own, or one job a single METAROCE_JOB_ID"
             );
-            let _ = stream.send(&Err::<IpAddr, _>(setup_fault(rank, why)), self.deadline);
+            let _ = stream.send(&Err::<IpAddr, _>(Fault::setup(rank, why)), self.deadline);
             self.refused = Some(theirs);
             return Ok(());
         }
@@ -330,7 +330,7 @@ impl Arrivals {
         let complaint = (hello.terms.difference(self.terms))
             .or_else(|| taken.then(|| "two processes claim to be that rank".to_owned()));
         // The rest are still awaited, so that they too learn why the job fails.
-        self.fault = self.fault.take().or(complaint.map(|complaint| setup_fault(rank, complaint)));
+        self.fault = self.fault.take().or(complaint.map(|complaint| Fault::setup(rank, complaint)));
         self.deadline = self.deadline.min(after(hello.time_left));
         self.version = self.version.min(greeting.map_or(1, |greeting| greeting.version));
         stream.stream.set_nonblocking(false)?;
@@ -368,14 +368,10 @@ fn lost<T>(rank: usize) -> Result<T, Fault> {
     Err(Fault::new(rank, Cause::Lost))
 }
 
-pub(crate) fn setup_fault(rank: usize, reason: impl ToString) -> Fault {
-    Fault::new(rank, Cause::Setup(reason.to_string()))
-}
-
 pub(super) fn key_fault(rank: usize, mismatch: Mismatch) -> Fault {
-    setup_fault(rank, format!("it {mismatch}"))
+    Fault::setup(rank, format!("it {mismatch}"))
 }
 
 pub(super) fn own_failure(rank: usize) -> impl Fn(io::Error) -> Error {
-    move |error| setup_fault(rank, error).into()
+    move |error| Fault::setup(rank, error).into()
 }

@@ -12,7 +12,6 @@ mod options;
 mod store;
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::ops::RangeInclusive;
 use std::thread;
 use std::time::Duration;
 
@@ -20,16 +19,15 @@ use metaroce_verbs::{Keys, Plane};
 
 use self::assembly::assemble;
 pub(crate) use self::assembly::open;
-pub use self::launch::Launch;
+pub use self::launch::{Launch, MAX_RANKS};
 use self::meeting::{Greeting, own_failure};
-pub(crate) use self::meeting::{Meeting, Terms, setup_fault};
+pub(crate) use self::meeting::{Meeting, Terms};
 pub use self::options::Options;
+use self::options::check_range;
 pub use self::store::Store;
 use self::store::StoreMeeting;
 use crate::{Communicator, Error, Result, v1};
 
-/// The most ranks in a job.
-pub const MAX_RANKS: usize = 4096;
 /// The most communicators from one [`Communicator::join_many`].
 pub const MAX_COMMUNICATORS: usize = 128;
 
@@ -97,7 +95,7 @@ impl Communicator {
     /// A whole job within this process: the communicator of each rank, to give to a thread each.
     /// With no planes in `options`, they use loopback.
     pub fn loopback(ranks: usize, options: &Options) -> Result<Vec<Self>> {
-        check("the number of ranks", ranks, 1..=MAX_RANKS)?;
+        check_range("the number of ranks", ranks, 1..=MAX_RANKS)?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(own_failure(0))?;
         let place = listener.local_addr().map_err(own_failure(0))?;
         let join = |rank: usize, listener| {
@@ -160,26 +158,9 @@ fn keys(options: &Options) -> Result<Option<Keys>> {
 }
 
 fn terms(rank: usize, size: usize, communicators: usize, options: &Options) -> Result<Terms> {
-    check("the number of ranks", size, 1..=MAX_RANKS)?;
-    check("the rank", rank, 0..=size - 1)?;
-    check("the number of communicators", communicators, 1..=MAX_COMMUNICATORS)?;
+    check_range("the number of ranks", size, 1..=MAX_RANKS)?;
+    check_range("the rank", rank, 0..=size - 1)?;
+    check_range("the number of communicators", communicators, 1..=MAX_COMMUNICATORS)?;
     options.check()?;
     Ok(Terms { size, communicators, tuning: options.tuning })
-}
-
-pub(crate) fn random() -> u64 {
-    getrandom::u64().unwrap_or_default()
-}
-
-fn check(what: &str, value: usize, range: RangeInclusive<usize>) -> Result<()> {
-    let (least, most) = (range.start(), range.end());
-    let complaint =
-        || Error::Usage(format!("{what} is {value}, but must be from {least} to {most}"));
-    range.contains(&value).then_some(()).ok_or_else(complaint)
-}
-
-/// An environment variable. One that is blank counts as not set.
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
-    (!value.is_empty()).then_some(value)
 }

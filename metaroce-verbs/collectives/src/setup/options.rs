@@ -1,5 +1,6 @@
 //! The settings of a communicator.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use metaroce_verbs::{DeviceConfig, Wiring, config_from_env};
@@ -64,14 +65,27 @@ impl Options {
 
     pub(super) fn check(&self) -> Result<()> {
         let Tuning { chunk_bytes, depth, .. } = self.tuning;
-        super::check("the chunk size in bytes", chunk_bytes, 8..=64 << 20)?;
-        super::check("the depth", depth, 1..=256)
+        check_range("the chunk size in bytes", chunk_bytes, 8..=64 << 20)?;
+        check_range("the depth", depth, 1..=256)
     }
 }
 
 fn duration(name: &str) -> Result<Option<Duration>> {
-    let Some(text) = super::variable(name) else { return Ok(None) };
+    let Some(text) = variable(name) else { return Ok(None) };
     humantime::parse_duration(&text).map(Some).map_err(|_| {
         Error::Usage(format!("{name} is {text:?}, but must be a time such as 500ms, 90s or 1h"))
     })
+}
+
+pub(super) fn check_range(what: &str, value: usize, range: RangeInclusive<usize>) -> Result<()> {
+    let (least, most) = (range.start(), range.end());
+    let complaint =
+        || Error::Usage(format!("{what} is {value}, but must be from {least} to {most}"));
+    range.contains(&value).then_some(()).ok_or_else(complaint)
+}
+
+/// An environment variable. One that is blank counts as not set.
+pub(super) fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?.to_string_lossy().trim().to_owned();
+    (!value.is_empty()).then_some(value)
 }

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{bare, route_to};
 use super::channel::after;
-use super::meeting::{GRACE, Terms, key_fault, setup_fault};
-use super::random;
+use super::meeting::{GRACE, Terms, key_fault};
+use super::options::variable;
 use crate::{Cause, Fault};
 
 /// A key-value store that all ranks of a job can reach, such as torch's, etcd, or a shared folder.
@@ -79,7 +79,7 @@ impl<'a> StoreMeeting<'a> {
         keys: Option<Keys>,
         timeout: Duration,
     ) -> Self {
-        Self { store, rank, size, keys, timeout, nonce: random() }
+        Self { store, rank, size, keys, timeout, nonce: getrandom::u64().unwrap_or_default() }
     }
 
     /// Waits for all ranks, and gives our address as the others can reach it.
@@ -87,7 +87,7 @@ impl<'a> StoreMeeting<'a> {
         if self.rank == 0 {
             self.set_bytes(ATTEMPT, &encode(&self.nonce))?;
         }
-        let master = self.store.host().or_else(|| super::variable("MASTER_ADDR"));
+        let master = self.store.host().or_else(|| variable("MASTER_ADDR"));
         let address = master.and_then(|host| route_to_host(&host));
         let hostname = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         let own = Arrival { terms, address, hostname: hostname.trim().to_owned() };
@@ -97,9 +97,9 @@ impl<'a> StoreMeeting<'a> {
             arrival
                 .terms
                 .difference(arrivals[0].terms)
-                .map_or(Ok(()), |why| Err(setup_fault(rank, why)))?;
+                .map_or(Ok(()), |why| Err(Fault::setup(rank, why)))?;
         }
-        let lost = || setup_fault(0, "it sent the arrivals of another number of ranks");
+        let lost = || Fault::setup(0, "it sent the arrivals of another number of ranks");
         Ok(own_address(arrivals.get(self.rank).ok_or_else(lost)?, &arrivals))
     }
 
@@ -207,7 +207,7 @@ impl<'a> StoreMeeting<'a> {
     }
 
     fn failure(&self, key: &str, error: impl std::fmt::Display) -> Fault {
-        setup_fault(self.rank, format!("its store failed at the key {key}: {error}"))
+        Fault::setup(self.rank, format!("its store failed at the key {key}: {error}"))
     }
 }
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use metaroce_verbs::{BytesMut, Inline};
 
-use super::Stamp;
 use super::links::Links;
 use super::roster::Notice;
+use super::stamp::{Stamp, stamp};
 use crate::schedule::Step;
 use crate::{Call, Cause, DataType, Fault, kernels};
 
@@ -77,7 +77,7 @@ impl<'a> Execution<'a> {
         call: Call,
         timeout: Duration,
     ) -> Self {
-        let stamp = super::stamp(&call, number).expect("the call was checked");
+        let stamp = stamp(&call, number).expect("the call was checked");
         Self { links, rank, number, call, stamp, timeout, announced: false, sent_bulk: false }
     }
 

@@ -11,8 +11,8 @@ use metaroce_verbs::{
     Tag, Wc, WcOpcode, WcStatus,
 };
 
-use super::Stamp;
 use super::roster::{Notice, Roster};
+use super::stamp::Stamp;
 use crate::schedule::{Schedule, Tuning};
 
 /// How many notices a peer can send while we take none: a `Present` for each of two calls, and its

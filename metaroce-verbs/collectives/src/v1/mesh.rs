@@ -4,7 +4,7 @@ use metaroce_verbs::{Access, Context, Endpoint, Mtu, Qp};
 
 use super::Rank;
 use super::links::{Link, Links, Queues};
-use crate::setup::{self, Meeting, Terms, setup_fault};
+use crate::setup::{self, Meeting, Terms};
 use crate::{Communicator, Fault, Options, Result};
 
 type Failure = Box<dyn std::error::Error>;
@@ -22,7 +22,7 @@ pub(crate) fn connect(
     terms: Terms,
     options: &Options,
 ) -> Result<Vec<Communicator>> {
-    let blame = |failure: Failure| -> Fault { setup_fault(rank, failure) };
+    let blame = |failure: Failure| Fault::setup(rank, failure);
     let mesh = Mesh::open(meeting, rank, terms, options).map_err(blame);
     let ours = mesh.as_ref().map_err(Fault::clone);
     let ours = ours.and_then(|mesh| mesh.each(|_, qp| Ok(qp.endpoint().to_bytes())).map_err(blame));

@@ -7,6 +7,7 @@ mod execute;
 mod links;
 mod mesh;
 mod roster;
+mod stamp;
 
 use std::time::Duration;
 
@@ -16,43 +17,15 @@ use self::execute::{Execution, Operands};
 use self::links::Links;
 pub(crate) use self::mesh::connect;
 use self::roster::Notice;
+use self::stamp::stamp;
 use crate::memory::Lent;
 use crate::node::Task;
 use crate::plan::{Counts, Spec};
 use crate::schedule::{Algorithm, Collective, Schedule, Shape, Tuning};
-use crate::{Call, Cause, DataType, Error, Fault, Op, Result};
+use crate::{Call, Cause, Error, Fault, Result};
 
 /// How long a rank stays to see its last message delivered.
 const LINGER: Duration = Duration::from_secs(2);
-
-/// What starts each message: the number of the call and its arguments.
-pub(crate) type Stamp = [u8; 24];
-
-/// Two calls have the same stamp only if they are the same. The kinds of call that version 1 lacks
-/// have none.
-fn stamp(call: &Call, number: u64) -> Option<Stamp> {
-    let (kind, root) = match call.collective {
-        Collective::AllReduce => (0, 0),
-        Collective::ReduceScatter => (1, 0),
-        Collective::AllGather => (2, 0),
-        Collective::Broadcast { root } => (3, root as u32),
-        Collective::AllToAll => (4, 0),
-        Collective::Barrier => (5, 0),
-        _ => return None,
-    };
-    if call.data_type as u8 > DataType::I64 as u8
-        || call.op.is_some_and(|op| op as u8 > Op::Max as u8)
-    {
-        return None;
-    }
-    let mut stamp = Stamp::default();
-    stamp[..8].copy_from_slice(&number.to_le_bytes());
-    stamp[8..16].copy_from_slice(&(call.len as u64).to_le_bytes());
-    stamp[16..20].copy_from_slice(&root.to_le_bytes());
-    let op = call.op.map_or(u8::MAX, |op| op as u8);
-    stamp[20..23].copy_from_slice(&[kind, call.data_type as u8, op]);
-    Some(stamp)
-}
 
 /// The error for something that version 1 lacks.
 pub(crate) fn lacks(what: impl std::fmt::Display) -> Error {
