@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use metaroce::device::Device;
 use metaroce::proto::{Engine, Notification};
+use parking_lot::Mutex;
 
-use crate::discovery::QueryLock;
 use crate::monitor::Monitor;
 use crate::negotiation::Warned;
 use crate::stats::{EngineStats, PspCounters, SocketCounters};
@@ -37,7 +37,8 @@ pub struct Context {
     /// Declared before `device`, since it must be dropped first.
     _monitor: Option<Arc<Monitor>>,
     pub(crate) device: Arc<Device>,
-    pub(crate) asking: Arc<QueryLock>,
+    /// Held for the length of one [`planes_of`](Self::planes_of).
+    pub(crate) asking: Arc<Mutex<()>>,
     pub(crate) warned: Arc<Warned>,
     /// Declared after `device`, so that it holds the last reference to the device.
     _closer: Arc<Closer>,

@@ -2,7 +2,6 @@
 //! exchanges a single GID. A Rust program has the whole `Endpoint`, so this is not in the API.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use metaroce::proto::{Engine, Notification};
@@ -31,7 +30,7 @@ impl Context {
     #[doc(hidden)]
     pub fn planes_of(&self, port: u8, peer: SocketAddr) -> Option<Vec<IpAddr>> {
         // Two queries at once would take each other's replies.
-        let _lock = self.asking.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let _lock = self.asking.lock();
         let (nonce, mut echoes) = (getrandom::u64().unwrap_or_default(), 0);
         let planes = (0..).zip(&self.config().planes);
         let alike = planes.filter(|(_, plane)| plane.addr.is_ipv4() == peer.is_ipv4());
@@ -55,7 +54,3 @@ impl Context {
         (echoes > 0).then(Vec::new)
     }
 }
-
-/// Held for the length of one [`Context::planes_of`].
-#[derive(Debug, Default)]
-pub(crate) struct QueryLock(Mutex<()>);

@@ -2,7 +2,8 @@
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use super::ConnectOptions;
 use super::options::{Source, check_private_data};
@@ -60,7 +61,7 @@ impl Devices {
             Self::One(context) => return Ok(context.alloc_pd()),
             Self::PerAddress(config, kept) => (config, kept),
         };
-        let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = kept.lock();
         if let Some((_, context)) = kept.iter().find(|(addr, _)| *addr == local.ip()) {
             return Ok(context.alloc_pd());
         }

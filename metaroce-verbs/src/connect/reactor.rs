@@ -5,10 +5,11 @@
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::{io, thread};
 
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle};
 use tokio::task::coop::unconstrained;
 
@@ -17,7 +18,7 @@ use crate::Result;
 
 fn reactor() -> io::Result<Handle> {
     static REACTOR: Mutex<Option<Handle>> = Mutex::new(None);
-    let mut reactor = REACTOR.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut reactor = REACTOR.lock();
     if let Some(handle) = &*reactor {
         return Ok(handle.clone());
     }

@@ -23,12 +23,14 @@ mod metrics;
 mod server;
 mod snapshot;
 mod target;
+mod watched;
 
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
+use socket2::SockRef;
 
 #[doc(hidden)] // For `metaroce stat`.
 pub use self::metrics::Labels;
@@ -57,6 +59,19 @@ fn our_uid() -> u32 {
 
 fn peer_of(stream: &UnixStream) -> io::Result<UnixCredentials> {
     Ok(getsockopt(stream, sockopt::PeerCredentials)?)
+}
+
+/// Writes without SIGPIPE, which would kill a C program whose watcher left early.
+struct Quiet<'a>(&'a UnixStream);
+
+impl Write for Quiet<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        SockRef::from(self.0).send_with_flags(bytes, libc::MSG_NOSIGNAL)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(test)]

@@ -4,36 +4,23 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{env, process, thread};
 
 use metaroce::device::Device;
 use socket2::SockRef;
 
-use super::{DRAIN, OK, SNAPSHOT, TIMEOUT, Target, UNDRAIN, may_use, our_uid, peer_of, snapshot};
+use super::watched::Watched;
+use super::{
+    DRAIN, OK, Quiet, SNAPSHOT, TIMEOUT, Target, UNDRAIN, may_use, our_uid, peer_of, snapshot,
+};
 
 /// How many clients are served at once. One more pushes out the oldest.
 pub(super) const MAX_CLIENTS: usize = 16;
 const MAX_REQUEST: u64 = 64;
 /// The pause after a failure to accept, which is likely to be a lack of descriptors.
 const BACKOFF: Duration = Duration::from_millis(100);
-
-/// A device that may close at any moment, except during [`with`](Self::with).
-#[derive(Debug)]
-pub(super) struct Watched(Mutex<Weak<Device>>);
-
-impl Watched {
-    fn lock(&self) -> MutexGuard<'_, Weak<Device>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn with<R>(&self, call: impl FnOnce(&Device) -> R) -> io::Result<R> {
-        let held = self.lock();
-        let device = held.upgrade().ok_or_else(|| io::Error::other("the device has closed"))?;
-        Ok(call(&device))
-    }
-}
 
 /// Keeps a device reachable. Drop it before the device, so that none of its threads ever holds the
 /// last reference to the device.
@@ -59,7 +46,7 @@ impl Monitor {
         let target =
             Target::ours(SocketAddr::new(device.config().planes[0].addr, device.udp_port()))?;
         let listener = Arc::new(target.bind()?);
-        let watched = Arc::new(Watched(Mutex::new(Arc::downgrade(device))));
+        let watched = Arc::new(Watched::new(device));
         spawn({
             let (listener, watched) = (Arc::clone(&listener), Arc::clone(&watched));
             move || accept(&listener, &watched)
@@ -72,7 +59,7 @@ impl Drop for Monitor {
     fn drop(&mut self) {
         // A forked child has the parent's socket, and none of its threads.
         if self.pid == process::id() {
-            *self.watched.lock() = Weak::new();
+            self.watched.close();
             // This ends `accept`, and cannot fail on a Unix socket.
             let _ = SockRef::from(&*self.listener).shutdown(Shutdown::Both);
         }
@@ -131,17 +118,4 @@ fn answer(stream: &UnixStream, watched: &Watched) -> io::Result<()> {
         _ => write!(out, "the device does not know this request")?,
     }
     out.flush()
-}
-
-/// Writes without SIGPIPE, which would kill a C program whose watcher left early.
-pub(super) struct Quiet<'a>(pub(super) &'a UnixStream);
-
-impl Write for Quiet<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        SockRef::from(self.0).send_with_flags(bytes, libc::MSG_NOSIGNAL)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::json::{array, members, object, optional, text};
-use super::server::Watched;
+use super::watched::Watched;
 use crate::QpNum;
 use crate::stats::{FlowStats, PairState, PairStats, QpStats};
 

@@ -9,8 +9,7 @@ use std::{fs, process};
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::server::Quiet;
-use super::{DRAIN, OK, SNAPSHOT, TIMEOUT, UNDRAIN, may_use, our_uid, peer_of};
+use super::{DRAIN, OK, Quiet, SNAPSHOT, TIMEOUT, UNDRAIN, may_use, our_uid, peer_of};
 
 /// Starts a socket's name. The digit is the version of the exchange.
 const PREFIX: &str = "metaroce1/";

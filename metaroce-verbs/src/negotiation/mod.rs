@@ -13,11 +13,12 @@ mod pairing;
 mod verdict;
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use metaroce::proto::{Findings, Names};
 use metaroce::proto::{Notification, SurveyId, SurveyPlan};
+use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 
 pub use self::verdict::NoPath;
@@ -71,7 +72,7 @@ pub(crate) struct Warned(Mutex<FxHashSet<String>>);
 
 impl Warned {
     fn is_new(&self, what: &str) -> bool {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.0.lock();
         if known.len() == REMEMBERED {
             known.clear();
         }

@@ -5,9 +5,10 @@ mod post;
 mod state;
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use metaroce::proto::{Engine, Time};
+use parking_lot::Mutex;
 
 pub use self::attr::{QpCap, QpInitAttr};
 pub(crate) use self::post::post_all;
@@ -81,12 +82,8 @@ impl Qp {
             recv_cq: attr.recv_cq.clone(),
             srq: attr.srq.cloned(),
         };
-        qp.shared().tags.insert(tag);
+        qp.shared.lock().tags.insert(tag);
         qp
-    }
-
-    fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn with<R>(&self, call: impl FnOnce(&mut Engine, Time) -> R) -> R {
@@ -131,7 +128,7 @@ impl Qp {
 
     /// All the tags of its queue pair, lowest first.
     pub(crate) fn tags(&self) -> Vec<Tag> {
-        self.shared().tags.iter().copied().collect()
+        self.shared.lock().tags.iter().copied().collect()
     }
 
     /// Its protection domain.
@@ -174,7 +171,7 @@ impl Qp {
 
 impl Drop for Qp {
     fn drop(&mut self) {
-        self.shared().tags.remove(&self.tag);
+        self.shared.lock().tags.remove(&self.tag);
         self.with(|engine, now| engine.destroy_qp(now, self.num, self.tag));
     }
 }

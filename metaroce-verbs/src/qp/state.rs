@@ -16,7 +16,7 @@ impl Qp {
         let context = &self.pd.context;
         Endpoint {
             qp_num: self.num,
-            psn: self.shared().psn,
+            psn: self.shared.lock().psn,
             udp_port: context.udp_port(),
             planes: context.addresses(),
         }
@@ -35,7 +35,7 @@ impl Qp {
     /// The default attributes for RTS, with the PSN that [`endpoint`](Self::endpoint) gives.
     pub fn rts_attr(&self) -> RtsAttr {
         let mut attr = RtsAttr::default();
-        attr.sq_psn = self.shared().psn;
+        attr.sq_psn = self.shared.lock().psn;
         attr
     }
 
@@ -95,7 +95,7 @@ impl Qp {
     /// Any state to RESET, from which it can connect again. Outstanding work is dropped, and
     /// the [`endpoint`](Self::endpoint) gets a new PSN.
     pub fn modify_to_reset(&self) -> Result<()> {
-        self.shared().psn = fresh_psn();
+        self.shared.lock().psn = fresh_psn();
         self.modify(Transition::Reset)
     }
 
