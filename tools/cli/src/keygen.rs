@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use metaroce_verbs::Keys;
 
 use crate::outcome::{Failure, Outcome, print};
-use crate::shell::quote;
+use crate::shell::{printable, quote};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -16,6 +16,6 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Outcome {
     Keys::create(&args.file).map_err(Failure::run)?;
     let path = std::path::absolute(&args.file).map_err(Failure::run)?;
-    let path = quote(path.to_string_lossy().replace(char::is_control, "\u{fffd}"));
+    let path = quote(printable(&path.to_string_lossy()));
     print(format_args!("Copy the file to every host, and there: export METAROCE_KEY_FILE={path}"))
 }

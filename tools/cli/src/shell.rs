@@ -1,4 +1,4 @@
-//! Words in the commands that we suggest.
+//! Other people's words in what we print, made safe for a shell and for a terminal.
 
 use std::fmt::Display;
 
@@ -10,6 +10,12 @@ pub(crate) fn quote(word: impl Display) -> String {
         return word;
     }
     format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// `text` without the characters that a terminal would obey, which the name of an interface or of
+/// a file may hold.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }
 
 #[cfg(test)]

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 pub(crate) use metaroce_toolkit::figures::{gbps, micros, per_second};
-use metaroce_toolkit::parse::duration_between;
+use metaroce_toolkit::parse::{self, duration_between};
 use metaroce_verbs::Mtu;
 
 const SIZE_UNITS: [(&str, usize); 4] =
     [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)];
 
 pub(crate) fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let size = metaroce_sim::parse_size(text).and_then(|bytes| bytes.try_into().ok());
+    let size = parse::size(text).and_then(|bytes| bytes.try_into().ok());
     size.ok_or("expected a size such as 4096, 64KiB or 1MiB")
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::shell::printable;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Status {
@@ -64,9 +66,4 @@ impl fmt::Display for Finding {
         write!(f, "  {status:9}{:16}{}", self.check, printable(&self.found))?;
         self.fix.iter().try_for_each(|fix| write!(f, "\n  {:25}fix: {}", "", printable(fix)))
     }
-}
-
-/// The names of interfaces and files may hold characters that a terminal would obey.
-pub(super) fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }

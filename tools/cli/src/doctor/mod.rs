@@ -14,9 +14,9 @@ use std::path::Path;
 use metaroce_verbs::DeviceConfig;
 use serde_json::json;
 
-use self::finding::{Finding, Status, printable};
+use self::finding::{Finding, Status};
 use crate::outcome::{Failure, Outcome, print};
-use crate::shell::quote;
+use crate::shell::{printable, quote};
 use crate::units::parse_size;
 
 /// The kernel takes an `int`, and doubles it.

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::captures::{RAW, ip, pcap, send};
 use crate::metaroce;
+use crate::processes::assert_fails;
 
 fn keygen(folder: &TempDir) -> PathBuf {
     let path = folder.path().join("job.key");
@@ -24,12 +25,6 @@ fn keygen(folder: &TempDir) -> PathBuf {
 
 fn with_key(key: &Path, args: &[&str]) -> Output {
     metaroce().env("METAROCE_KEY_FILE", key).args(args).output().unwrap()
-}
-
-#[track_caller]
-fn assert_fails(output: &Output, status: i32, words: &str) {
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(status) && errors.contains(words), "{output:?}");
 }
 
 /// `packet` as a device with a key sends it.

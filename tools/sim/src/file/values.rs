@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use metaroce_toolkit::parse;
 use serde::de::{self, Deserialize, Deserializer, Unexpected, Visitor};
 
 /// The most simulated time in a run.
@@ -77,7 +78,7 @@ impl<'de> Deserialize<'de> for Size {
         read(from, "a size such as 4096, \"64KiB\" or \"1GiB\"", |scalar| match scalar {
             Scalar::Integer(bytes) => bytes.try_into().ok().map(Self),
             Scalar::Float(_) => None,
-            Scalar::Text(text) => crate::parse_size(text).map(Self),
+            Scalar::Text(text) => parse::size(text).map(Self),
         })
     }
 }
