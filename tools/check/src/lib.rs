@@ -18,12 +18,14 @@ pub mod capture;
 mod checker;
 mod echo;
 mod history;
+mod input;
 mod message;
 mod packet;
 mod report;
 mod rule;
 mod table;
 
-pub use checker::{Checker, Checksum, Observed, Options};
+pub use checker::Checker;
+pub use input::{Checksum, Observed, Options};
 pub use report::{Reason, Report, Unchecked, Violation};
 pub use rule::Rule;

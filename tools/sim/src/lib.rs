@@ -7,6 +7,7 @@
 mod cluster;
 mod collective;
 mod domain;
+mod error;
 mod file;
 mod graph;
 mod net;
@@ -21,8 +22,9 @@ mod traffic;
 mod transport;
 mod world;
 
+pub use error::Error;
 pub use plot::{Axis, Plot, Series};
 pub use report::{Report, Table, Target};
-pub use run::{Error, Run};
+pub use run::Run;
 pub use scenario::Scenario;
 pub use topology::{Design, Fabric, Sizing};

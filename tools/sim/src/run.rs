@@ -9,6 +9,7 @@ use std::thread;
 
 use metaroce::profile::{Profile, Profiles};
 
+use crate::Error;
 use crate::graph::Graph;
 use crate::net::Switching;
 use crate::nic::{Capture, Nics};
@@ -20,18 +21,6 @@ pub(crate) const FAR: &str = "hardware-long-distance";
 
 /// The steps in which one simulation reports its progress.
 const STEPS: u32 = 200;
-
-/// Why a scenario could not be run.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The scenario is misspelt, cannot be cabled, or is too large.
-    #[error("{0}")]
-    Invalid(String),
-    /// The simulation did not get to its end.
-    #[error("{0}")]
-    Failed(String),
-}
 
 /// The options of a run.
 pub struct Run<'a> {

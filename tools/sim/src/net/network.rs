@@ -4,9 +4,10 @@ use fastrand::Rng;
 use metaroce::proto::Time;
 
 use super::agenda::Agenda;
+use super::fault::{Fault, LinkState, Part};
 use super::port::{PacketId, Port, PortId};
 use super::routes::{Routes, scramble};
-use super::{Class, LinkState, MTU, NetStats, Packet, Switching, UDP_OVERHEAD};
+use super::{Class, MTU, NetStats, Packet, Switching, UDP_OVERHEAD};
 use crate::Error;
 use crate::graph::{Graph, HostId, Node};
 
@@ -51,7 +52,7 @@ struct Envelope {
 
 #[derive(Debug)]
 pub(crate) struct Network<H> {
-    pub(super) ports: Vec<Port>,
+    ports: Vec<Port>,
     planes: usize,
     /// The port of each host on each plane.
     uplinks: Vec<PortId>,
@@ -143,6 +144,34 @@ impl<H: Copy> Network<H> {
                 return happening;
             }
         }
+    }
+
+    /// Applies `fault`, and returns the host ports that saw their link go up or down.
+    pub(crate) fn apply(&mut self, fault: Fault) -> Vec<(HostId, u8, bool)> {
+        let mut changes = Vec::new();
+        for port in &mut self.ports {
+            let belongs = |node| match (fault.part, node) {
+                (Part::Plane(plane), Node::Port(_, on)) => on == plane,
+                (Part::Port(host, plane), _) => node == Node::Port(host, plane),
+                (Part::Switch(switch), _) => node == Node::Switch(switch),
+                (Part::Plane(_), Node::Switch(_)) => false,
+            };
+            if !belongs(port.owner) && !belongs(port.peer) {
+                continue;
+            }
+            // A packet crosses two links of a plane or a switch, and takes its chance on one.
+            let spared = matches!(fault.state, LinkState::Lossy(_))
+                && !matches!(fault.part, Part::Port(..))
+                && !belongs(port.owner);
+            let was_up = port.state != LinkState::Down;
+            port.state = if spared { LinkState::Up } else { fault.state };
+            if let Node::Port(host, plane) = port.owner
+                && was_up == (port.state == LinkState::Down)
+            {
+                changes.push((host, plane, !was_up));
+            }
+        }
+        changes
     }
 
     fn uplink(&self, host: HostId, plane: u8) -> PortId {
