@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::io;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
+use nix::errno::Errno;
 use socket2::{Domain, Socket, Type};
 
 /// An offload, numbered as the ethtool command that sets it.
@@ -23,8 +23,9 @@ pub(super) fn set_offload(interface: &str, offload: Offload, on: bool) -> Result
     let mut request = request(interface);
     request.ifr_ifru.ifru_data = value.as_mut_ptr().cast();
     // SAFETY: each of these commands reads a `struct ethtool_value`, which `value` is laid out as.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) })
-        .with_context(|| format!("cannot set the offload {offload:?} on {interface}"))
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) })
+        .with_context(|| format!("cannot set the offload {offload:?} on {interface}"))?;
+    Ok(())
 }
 
 /// Creates a TAP interface in the calling thread's namespace.
@@ -34,7 +35,7 @@ pub(super) fn open_tap(interface: &str) -> Result<File> {
     let mut request = request(interface);
     request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI) as _;
     // SAFETY: TUNSETIFF reads and writes one `ifreq`, and follows no pointer in it.
-    check(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, &mut request) })
+    Errno::result(unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETIFF, &mut request) })
         .with_context(|| format!("cannot create the TAP device {interface}"))?;
     Ok(tap)
 }
@@ -46,8 +47,4 @@ fn request(interface: &str) -> libc::ifreq {
         *to = from as _;
     }
     request
-}
-
-fn check(status: libc::c_int) -> io::Result<()> {
-    if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use metaroce_toolkit::process::Protocol;
 use nix::sched::{CloneFlags, setns};
 
-use crate::process::tool;
+use crate::process::{Job, PATIENCE, tool, wait_for};
 use crate::sandbox::SCRATCH;
 
 /// A named network namespace.
@@ -38,9 +38,15 @@ impl Node {
         Ok(command)
     }
 
-    /// Whether a TCP or UDP socket listens on `port`.
-    pub(crate) fn listens_on(&self, port: u16) -> Result<bool> {
-        self.enter(|| Ok(Protocol::Tcp.listens_on(port)? || Protocol::Udp.listens_on(port)?))
+    /// Waits until a TCP or UDP socket listens on `port` here, or `server` has ended. It fails with
+    /// the server's complaint if that has failed.
+    pub(crate) fn await_listener(&self, server: &mut Job, port: u16) -> Result<()> {
+        let listens = || Ok(Protocol::Tcp.listens_on(port)? || Protocol::Udp.listens_on(port)?);
+        wait_for(
+            "the server to listen",
+            PATIENCE,
+            || Ok(self.enter(listens)? || !server.running()?),
+        )
     }
 
     /// Runs one `ip` command for each line.

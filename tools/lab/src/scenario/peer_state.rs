@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Lab;
 use crate::fabric::{Fabric, Topology};
-use crate::process::{Job, PATIENCE, Signal, sibling, wait_for};
+use crate::process::{Job, PATIENCE, Signal, sibling};
 use crate::traffic::await_traffic;
 
 const PORT: u16 = 7471;
@@ -22,8 +22,8 @@ fn start(fabric: &Fabric, options: &str, duration: Duration) -> Result<[Job; 2]>
     let spawn = |host, name, args: String| {
         Job::spawn(name, fabric.command(host, sibling("metaroce")?)?.args(args.split(' ')))
     };
-    let server = spawn(1, "the server", format!("perf serve --listen {addr}"))?;
-    wait_for("the server", PATIENCE, || fabric.host(1).listens_on(PORT))?;
+    let mut server = spawn(1, "the server", format!("perf serve --listen {addr}"))?;
+    fabric.host(1).await_listener(&mut server, PORT)?;
     let (duration, interval) = (duration.as_millis(), INTERVAL.as_millis());
     let run =
         format!("perf run {addr} --json --duration {duration}ms --interval {interval}ms {options}");

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{INTERVAL, Load, MESSAGE, SERVER, SMALL_MESSAGE, Transfer, Trial};
 use crate::fabric::Fabric;
-use crate::process::{Job, PATIENCE, scratch_file, sibling, wait_for};
+use crate::process::{Job, PATIENCE, scratch_file, sibling};
 
 const SETUP_PORT: u16 = 18515;
 
@@ -33,9 +33,7 @@ pub(super) fn start<'a>(fabric: &'a Fabric, trial: &Trial) -> Result<Perf<'a>> {
     };
     let address = SocketAddr::new(fabric.address(SERVER, 0), SETUP_PORT).to_string();
     let mut server = Job::spawn("the server", perf(SERVER, "serve")?.args(["--listen", &address]))?;
-    wait_for("the server to listen", PATIENCE, || {
-        Ok(server.running()? && fabric.host(SERVER).listens_on(SETUP_PORT)?)
-    })?;
+    fabric.host(SERVER).await_listener(&mut server, SETUP_PORT)?;
     let mut jobs = vec![server];
     for host in SERVER + 1..fabric.hosts {
         let mut client = perf(host, "run")?;

@@ -76,8 +76,8 @@ pub(super) fn names(site: &Site) -> Result<()> {
     site.routers[1].ip("addr add fe80::2/64 dev h0 nodad")?;
     let mut serve = site.routers[1].command(sibling("metaroce")?)?;
     serve.args(["perf", "serve", "--listen", "[fe80::2%h0]:7471"]).env_remove("METAROCE_PLANES");
-    let _server = Job::spawn("the server", &mut serve)?;
-    wait_for("the server", PATIENCE, || site.routers[1].listens_on(7471))?;
+    let mut server = Job::spawn("the server", &mut serve)?;
+    site.routers[1].await_listener(&mut server, 7471)?;
     for args in [
         "ping -c 1 --timeout 20s fe80::2%p1",
         "perf run [fe80::2%p1]:7471 --size 8 --duration 10ms",

@@ -10,7 +10,7 @@ use metaroce_verbs::{
 };
 
 use crate::fabric::Routed;
-use crate::process::{Job, PATIENCE, sibling, tool, wait_for};
+use crate::process::{Job, PATIENCE, sibling, tool};
 
 /// The address of host 1 on plane 0.
 pub(super) const SERVER: &str = "10.0.2.1";
@@ -109,17 +109,9 @@ impl Site {
     pub(super) fn serve(&self, planes: &str, limits: &str) -> Result<(Job, String)> {
         let port = self.free_port();
         let script = format!("{limits}\nexec $metaroce perf serve --listen {SERVER}:{port}");
-        Ok((
-            self.await_listener(self.start(1, planes, &script)?, port)?,
-            format!("{SERVER}:{port}"),
-        ))
-    }
-
-    pub(super) fn await_listener(&self, mut server: Job, port: u16) -> Result<Job> {
-        wait_for("the server", PATIENCE, || {
-            Ok(self.hosts[1].listens_on(port)? || !server.running()?)
-        })?;
-        Ok(server)
+        let mut server = self.start(1, planes, &script)?;
+        self.hosts[1].await_listener(&mut server, port)?;
+        Ok((server, format!("{SERVER}:{port}")))
     }
 
     /// Runs both ends of `user`, each with its list of `planes`, and says how the client ended.
@@ -154,8 +146,8 @@ impl Site {
                 (format!("{program} -s"), format!("{program} -c"))
             }
         };
-        let server = self.start(1, planes[1], &format!("exec {server}"))?;
-        let _server = self.await_listener(server, port)?;
+        let mut server = self.start(1, planes[1], &format!("exec {server}"))?;
+        self.hosts[1].await_listener(&mut server, port)?;
         Ending::of(self.start(0, planes[0], &format!("exec {client}"))?)
     }
 
