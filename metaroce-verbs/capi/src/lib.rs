@@ -8,8 +8,7 @@
 //! | `cm` | librdmacm, which drives queue pairs through the verbs calls as a program would |
 //! | `entry` | libibverbs' functions, which follow the program's pointers and call the objects |
 //! | `objects` | Rust values that start with the C structure that the program sees |
-//! | `abi` and the single files | C's structures and conventions, and living in the program's
-//! process |
+//! | `abi` and the single files | C's structures and conventions; forks, exit and cancellation |
 //!
 //! The work itself is done by `metaroce-verbs`.
 //!

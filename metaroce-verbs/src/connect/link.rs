@@ -162,7 +162,8 @@ impl Link {
         let _ = self.stream.write_now(Message::Reject(reason.to_owned()).encode());
     }
 
-    /// Passes `outcome` on, after telling the peer of a failure that it does not know of.
+    /// Returns `outcome`. If that is a failure that the peer cannot know of, this first tells the
+    /// peer why.
     pub(super) fn report<T>(&self, outcome: Result<T, Error>) -> Result<T, Error> {
         use ConnectError::{Closed, Key, NotMetaroce, Rejected};
         match &outcome {

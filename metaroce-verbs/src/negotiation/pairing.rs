@@ -37,8 +37,9 @@ pub(super) fn pair(
         from.is_ipv4() == to.is_ipv4()
             && (!from.is_loopback() && !to.is_loopback() || *is_on_this_host)
     });
-    // An address that two hosts have, as Docker's bridge, leads each to itself. If there is no
-    // other, the peer is in a container, and its packets may yet come through NAT.
+    // An address that both hosts have, such as that of Docker's bridge, leads each host to itself,
+    // so it is left out. But if no other pair remains it is kept: the peer is then in a container,
+    // and its packets may yet come through NAT.
     let mut shared = Vec::from_iter(ours.iter().map(|plane| plane.addr));
     shared.retain(|&addr| {
         !addr.is_loopback() && theirs.iter().any(|it| it.ip() == addr) && !*is_on_this_host
@@ -55,7 +56,8 @@ pub(super) fn pair(
     let (mut pairs, mut spares) = (all.clone(), Vec::new());
     if is_order_free {
         (pairs, spares) = partners(&all, is_off_link);
-        // Each route is a system call, so all are looked up only if one is amiss.
+        // Looking up a route costs a system call, so those of all pairs are looked up only if a
+        // chosen pair would leave by the wrong interface.
         if !spares.is_empty() && pairs.iter().any(is_detour) {
             (pairs, spares) = partners(&all, |pair| (is_off_link(pair), is_detour(pair)));
         }

@@ -101,8 +101,7 @@ impl Connection {
     /// Writes to the peer's memory, and returns once all the bytes are there.
     ///
     /// If the future is dropped, the write happens whole or not at all, unless the connection ends
-    /// first. One that is refused may
-    /// have changed the part of its range that was valid.
+    /// first. One that is refused may have changed the part of its range that was valid.
     pub async fn write(&self, to: RemoteAddr, bytes: impl Into<Bytes>) -> Result<()> {
         let bytes = bytes.into();
         self.run(bytes.len(), || Ok(Transfer::write(to, bytes))).await.map(drop)

@@ -72,7 +72,7 @@ struct Path {
     /// The least, the sum and the greatest of the round-trip times.
     rtt: (Duration, Duration, Duration),
     latest: Option<EchoReply>,
-    /// The largest whose packets pass both ways, and the largest that the route promises.
+    /// The largest MTU whose packets pass both ways, and the largest that the route promises.
     mtu: Option<(Mtu, Mtu)>,
 }
 

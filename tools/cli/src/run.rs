@@ -63,8 +63,9 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let links = links_to(&library::find(args.library.as_deref())?).map_err(|error| {
         Failure::Run(format!("cannot make links in {}: {error}", env::temp_dir().display()))
     })?;
-    // An RPATH beats the first, and `dlopen` by another name escapes the second. The third lets a
-    // program start that was built with AddressSanitizer, which wants to be loaded before all else.
+    // The loader needs both variables: a program's RPATH overrides `LD_LIBRARY_PATH`, and `dlopen`
+    // by another name gets past `LD_PRELOAD`. `ASAN_OPTIONS` lets a program start that was built
+    // with AddressSanitizer, which wants to be loaded before all else.
     for (name, ours) in [
         ("LD_LIBRARY_PATH", links.as_os_str()),
         ("LD_PRELOAD", links.join(NAMES[0]).as_os_str()),

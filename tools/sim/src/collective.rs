@@ -20,7 +20,7 @@ const ELEMENT_BYTES: usize = 4;
 /// About what a communicator puts before the elements of a copy, and all of an invitation.
 const HEADER_BYTES: usize = 32;
 /// A job in which no message arrives for this long is stuck.
-const PATIENCE: Duration = Duration::from_secs(10);
+const STALL_LIMIT: Duration = Duration::from_secs(10);
 
 /// One rank's part in a call.
 struct Call {
@@ -196,7 +196,7 @@ impl<'a> Job<'a> {
         ranks.values_mut().for_each(|rank| _ = rank.advance(links));
         let mut busy = ranks.values().filter(|rank| !rank.calls.is_empty()).count();
         while busy > 0 {
-            let rank = match links.cluster.next(links.cluster.now() + PATIENCE) {
+            let rank = match links.cluster.next(links.cluster.now() + STALL_LIMIT) {
                 Some(Event::Sent(conn)) => {
                     let channel = &mut links.channels[conn.index()];
                     let (step, rank) = (
@@ -223,7 +223,7 @@ impl<'a> Job<'a> {
                     return Err(Error::Failed(format!("host {from} gave up on host {to}")));
                 }
                 None => {
-                    let why = format!("the collective made no progress for {PATIENCE:?}");
+                    let why = format!("the collective made no progress for {STALL_LIMIT:?}");
                     return Err(Error::Failed(why));
                 }
             };

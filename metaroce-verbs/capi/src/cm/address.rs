@@ -30,8 +30,8 @@ fn take_port(manager: &mut Manager, key: IdKey, mut addr: SocketAddr) -> Result 
     let sockets =
         Sockets::bind(manager.device.running.config(), covers, addr.port()).map_err(errno)?;
     manager.watch(&sockets, Some(key))?;
-    // As with the kernel, only a plane's own address ties the id to the device. By that libfabric
-    // learns that it must not offer 127.0.0.1 to peers.
+    // As with the kernel, an id gets a device only if it is bound to a plane's own address.
+    // libfabric relies on that to learn that it must not offer 127.0.0.1 to peers.
     let plane = first.filter(|&first| planes[first].addr == addr.ip().to_canonical());
     addr.set_port(sockets.port);
     let id = manager.id(key)?;

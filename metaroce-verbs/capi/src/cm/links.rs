@@ -26,7 +26,7 @@ struct Link {
     /// The other paths that a request names. Anybody could have named them, so they are used only
     /// once the application has answered the request.
     unproven: Vec<Path>,
-    /// The paths on which a message found no socket since the peer was last heard.
+    /// The paths that have answered "port unreachable" since the peer was last heard.
     refused: Vec<Path>,
     /// The listener's sockets, if the peer is behind NAT or a firewall. Those let in only what comes
     /// from the port that the peer wrote to, so we speak from there until it writes to our own.

@@ -204,7 +204,7 @@ impl Manager {
         }
     }
 
-    /// Reads the sockets of the id `owner`, or an orphan.
+    /// Reads the sockets of the id `owner`, or with `None` those of a destroyed listener.
     fn drain(&mut self, owner: Option<IdKey>, sockets: &Sockets) {
         for (path, arrival) in sockets.receive() {
             self.links.note(path, &arrival, Some(sockets));

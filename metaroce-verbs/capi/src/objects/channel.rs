@@ -43,7 +43,8 @@ impl Channel {
     }
 }
 
-/// Whichever thread adds a completion to an armed queue rings this.
+/// The waker of a completion queue. The thread that adds a completion wakes it, and if the queue is
+/// armed that puts an event on the channel.
 struct Bell {
     armed: Mutex<bool>,
     mailbox: Arc<Mailbox<Arc<Subject>>>,

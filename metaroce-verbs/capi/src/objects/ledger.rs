@@ -19,7 +19,7 @@ use crate::error::{Refusal, Result};
 pub(crate) enum StandIn {
     /// A send from no region, for a request that must fail with this status.
     Failure(u32),
-    /// A read of nothing, for a write of nothing.
+    /// A read of zero bytes, in place of a write of zero bytes, which the wire does not have.
     Read,
 }
 

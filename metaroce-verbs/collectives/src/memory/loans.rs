@@ -16,7 +16,8 @@ use super::workspace::{Lent, Workspace};
 use crate::DataType;
 use crate::plan::{Action, Plan, Span};
 
-/// Names a message. A call has a run of them: one for each step, and then one for each arrival.
+/// Names a message. A call has consecutive tickets: first one for each of its steps, used if that
+/// step sends, and then one for each message that it receives.
 pub(crate) type Ticket = u32;
 
 /// From its high bits down, an address is a ticket, this flag, and an offset. The flag says that
@@ -106,7 +107,8 @@ impl Table {
         Some((first, loan, step))
     }
 
-    /// These `bytes` of the message that is being sent with `ticket`, in runs.
+    /// These `bytes` of the message that is being sent with `ticket`, as one slice for each part of
+    /// the caller's buffer that they lie in.
     fn outgoing(
         &mut self,
         ticket: Ticket,
@@ -153,8 +155,8 @@ impl Memory for Region {
         let (mut table, (ticket, offset)) = (self.0.lock(), ticket_and_offset(address));
         let first = table.outgoing(ticket, offset..offset + len)?.next();
         let bytes: *const [u8] = first.filter(|run| run.len() == len)?;
-        // SAFETY: no step writes to a message while it is being sent, and `Loans::end` outwaits
-        // this borrow of `self` before it gives the memory back.
+        // SAFETY: no step writes to a message while it is being sent, and `Loans::end` waits for
+        // this borrow of `self` to end before it gives the memory back.
         Some(unsafe { &*bytes })
     }
 
@@ -251,7 +253,7 @@ impl Loans {
         self.table.lock().loan(call).workspace.read_all(span).for_each(append);
     }
 
-    /// The message of `step` for the device to send, until [`on_sent`](Self::on_sent).
+    /// Lets the device read the message of `step`, until [`on_sent`](Self::on_sent).
     pub(crate) fn lend_out(&self, call: Ticket, step: usize, bytes: usize) -> (Ticket, Sge) {
         let (mut table, ticket) = (self.table.lock(), call + step as Ticket);
         let loan = table.loan(call);

@@ -127,7 +127,8 @@ impl Directory {
         Ok(self.entries[peer].survey.insert(survey))
     }
 
-    /// Opens a way through NAT for every rank, which could not begin a link to us otherwise.
+    /// Probes every other rank. If we are behind NAT, that opens a way in for each, without which
+    /// it could not begin a link to us.
     pub(super) fn survey_all(&mut self) {
         let rank = self.rank;
         (0..self.entries.len()).filter(|&peer| peer != rank).for_each(|peer| _ = self.survey(peer));

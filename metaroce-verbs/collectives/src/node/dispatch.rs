@@ -162,7 +162,8 @@ impl Dispatch {
         }
     }
 
-    /// Ends the calls that this stops, and says whether it was news.
+    /// Records that the collectives of group `id` fail from `number` on, and ends the calls that
+    /// this concerns. Returns false if that was known already.
     fn stop(&mut self, id: GroupId, number: u64, fault: &Fault) -> bool {
         if !self.groups.entry(id).record_stop(number, fault) {
             return false;
@@ -174,7 +175,7 @@ impl Dispatch {
         true
     }
 
-    /// Ends the calls that `is_void`, and drops what has come for them.
+    /// Fails the calls for which `is_void` is true, and drops the messages that have come for them.
     fn cancel(&mut self, fault: &Fault, is_void: impl Fn(Key) -> bool) {
         for (_, ticket) in Vec::from_iter(self.tickets.extract_if(|&key, _| is_void(key))) {
             self.end(ticket, Err(fault.clone().into()));
@@ -276,7 +277,8 @@ impl Dispatch {
         }
     }
 
-    /// Tells `peer` if we will never make the call that it speaks of, and says whether that is so.
+    /// If we will never make the call `key`, because its group has failed or we have left it, tells
+    /// `peer` so and returns true.
     fn turn_away(&mut self, peer: usize, key: Key) -> bool {
         let Some(state) = self.groups.get(key.group) else { return false };
         let notice = match state.stop(key) {

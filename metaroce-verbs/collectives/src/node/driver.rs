@@ -18,9 +18,11 @@ use super::outcomes::Waiter;
 
 /// How often calls and links are told that time has passed.
 const TICK: Duration = Duration::from_millis(20);
-/// The most that one tick counts for, however late it comes.
+/// The most that one tick counts for, however late it comes, so that a pause of our own process
+/// does not time a peer out.
 const LONGEST_TICK: Duration = Duration::from_millis(100);
-/// How long the background thread keeps out of the way of a caller that may be back.
+/// How long the background thread sleeps while a caller takes the completions, or has just done so
+/// and may soon make its next call.
 const NAP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]

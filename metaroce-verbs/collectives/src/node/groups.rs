@@ -13,10 +13,12 @@ use crate::{Cause, Fault};
 
 /// The plans that a group keeps, since a training step makes the calls of the one before.
 const PLANS: usize = 256;
-/// How many groups we remember that others spoke of before we made them, or after we forgot them.
+/// Another rank may send news of a group that we have not made yet, or have forgotten. This many
+/// such groups are remembered.
 const MAX_FOREIGN: usize = 1 << 16;
-/// How many groups that we have left we remember, to tell members that still call. Only members
-/// with a link to us say when they leave, so we may never learn that all have.
+/// A group that we have left is remembered, so that we can tell members that still call. The number
+/// needs this bound: only members with a link to us say when they leave, so we may never learn that
+/// all have.
 const MAX_ABANDONED: usize = 1 << 11;
 
 /// Who is in a group. It never changes.

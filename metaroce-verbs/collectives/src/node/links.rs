@@ -24,7 +24,7 @@ use crate::plan::EAGER_BYTES;
 pub(super) const CREDIT: usize = 256 << 10;
 /// The credit that a message takes besides the size of its elements.
 pub(super) const OVERHEAD: usize = 256;
-/// How long the rank behind a failed link has to show that it lives.
+/// After a link has failed, how long its peer has to answer a `Ping` before it counts as dead.
 const DIAGNOSIS_TIME: Duration = Duration::from_millis(700);
 
 /// The `wr_id` of a send with elements, and of one without. A write has its ticket as its `wr_id`.

@@ -60,7 +60,8 @@ pub(crate) fn digest(value: &impl Serialize) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
-/// What every message of a call starts with, so that no mismatch slips through.
+/// What every message of a call starts with, so that its receiver can check that both ranks made
+/// the same call.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Header {
     pub key: Key,

@@ -66,7 +66,7 @@ impl RollCall {
     pub(super) fn verdict(&self, awaited: usize, timeout: Duration) -> Option<Fault> {
         let silent = self.ranks(|answer| answer.is_none()).next();
         let absent = self.ranks(|answer| matches!(answer, Some(Presence::Absent))).next();
-        // It takes everyone's call to tell which side is the odd one.
+        // When calls differ, the majority decides who is wrong, so every rank's call is needed.
         let missing = if self.has_dissent() { silent.or(absent) } else { silent };
         if missing.is_some() && self.waited < LIMIT {
             return None;

@@ -15,8 +15,8 @@ use crate::{Cause, Fault};
 /// How often the ranks that keep a call waiting are probed.
 const PROBE_PERIOD: Duration = Duration::from_millis(500);
 
-/// How long a call has gone without progress. It counts ticks, so that a pause of our own process
-/// is held against nobody.
+/// How long a call has gone without progress. It counts ticks and not real time, so that no peer is
+/// blamed for a pause of our own process.
 #[derive(Debug)]
 pub(super) struct Clock {
     pub timeout: Duration,
@@ -303,7 +303,8 @@ impl Running {
         }
     }
 
-    /// Fails if it needs a rank that has gone. One that has done its part may go as it likes.
+    /// Fails the call if it still needs a rank that has gone. A rank that has done its part is not
+    /// missed.
     pub(super) fn review(&mut self, state: &GroupState, links: &Links) {
         let group = &self.sender.identity.group;
         let blame = |(peer, rank): (usize, usize)| {

@@ -99,7 +99,8 @@ impl Planner<'_> {
         if ranks <= 2 || fills_ring { Route::Ring } else { Route::Halving }
     }
 
-    /// Doubling has half the hops of halving, but sends everything in each.
+    /// Whether the call is small enough for doubling, which has half as many hops as halving but
+    /// sends all the data in each.
     fn is_small(&self) -> bool {
         let Layout { ranks, tuning, network, .. } = *self.layout;
         let most = tuning.small_bytes.saturating_mul(ranks.div_ceil(16));
@@ -151,7 +152,8 @@ impl Planner<'_> {
     /// Reduce-scatter or all-gather. `shares` are in the order of the circle.
     fn by_shares(&mut self, everyone: Circle, shares: &[Range<usize>]) -> Algorithm {
         let call = self.spec.call;
-        // Only a ring takes each byte over a shared link once.
+        // Where ranks share a host's link, a ring sends each byte over it once, and halving more
+        // often.
         let spares_links = self.layout.shares_links() && !self.is_small();
         let route = if spares_links { Route::Ring } else { self.route(call.len, everyone.len()) };
         let rounds = shares.iter().map(Range::len).max().unwrap_or(0).div_ceil(self.steps.chunk);
@@ -183,7 +185,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Gather or scatter: the root does one thing with each share, and its owner the other.
+    /// Gather or scatter. Each share passes straight between the root, which does `as_root` with
+    /// it, and its owner, which does `as_owner`.
     fn star(
         &mut self,
         root: usize,

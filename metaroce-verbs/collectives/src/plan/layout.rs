@@ -1,4 +1,4 @@
-//! What all ranks of a group know alike, and choose their schedules from.
+//! The facts that schedules are chosen from. They are the same on all ranks of a group.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

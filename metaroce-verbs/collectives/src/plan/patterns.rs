@@ -81,7 +81,7 @@ pub(super) struct Branch {
 /// rank sends every part but one, once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
-    /// Only to the next rank, in a hop for each.
+    /// Each rank sends only to the next, which takes one hop fewer than there are ranks.
     Ring,
     /// In ⌈log₂(ranks)⌉ hops: a rank hands the far half of its parts to the first of their owners.
     Halving,
@@ -169,7 +169,8 @@ impl Builder {
         }
     }
 
-    /// Hears from all, through the ranks 1, 2, 4, ... behind. It holds up no other step.
+    /// Passes empty messages on to the ranks 1, 2, 4, ... ahead, after which each rank has heard,
+    /// directly or not, from all. No step with data waits for these.
     pub(super) fn barrier(&mut self, circle: Circle) {
         let token = Span { buffer: Buffer::Token, at: 0, len: 1 };
         for distance in (0..).map(|bit| 1 << bit).take_while(|&distance| distance < circle.len()) {

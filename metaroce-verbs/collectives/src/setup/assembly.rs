@@ -1,4 +1,5 @@
-//! From ranks that have met to communicators: devices, addresses, and one view of the network.
+//! Makes the communicators once the ranks have met. Each rank opens its device and learns the
+//! others' addresses, and all agree on the network's rate and round trip.
 
 use std::net::IpAddr;
 use std::sync::Arc;

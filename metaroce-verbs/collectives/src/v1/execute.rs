@@ -10,7 +10,8 @@ use super::stamp::{Stamp, stamp};
 use crate::schedule::Step;
 use crate::{Call, Cause, DataType, Fault, kernels};
 
-/// Waiting is counted in ticks, so that a pause of our own process is held against nobody.
+/// Waiting is counted in ticks and not real time, so that no peer is blamed for a pause of our own
+/// process.
 const TICK: Duration = Duration::from_millis(50);
 /// The ticks between probes of the rank that keeps us waiting.
 const PROBE_TICKS: u128 = 10;
@@ -186,14 +187,15 @@ impl<'a> Execution<'a> {
             self.announce();
         }
         if self.links.roster.callers(number).any(|(_, theirs)| theirs != call) {
-            // It takes everyone's answer to tell which side is the odd one.
+            // The majority decides who is wrong, so every rank's answer is needed.
             self.links.wait_until(ROLL_CALL, |links| {
                 links.roster.absentee(number).is_none() || links.roster.stop(number).is_some()
             });
             let roster = &self.links.roster;
             return roster.stop(number).cloned().or_else(|| roster.dissenter(number));
         }
-        // Another rank may have done its part before it went, so its loss counts only in a stall.
+        // A rank other than `peer` may have done its part before it died, so it is blamed only once
+        // the call has stalled.
         let lost = match self.links.is_broken(peer) {
             true => self.links.lost().or(Some(peer)),
             false => self.links.lost().filter(|_| stalled),

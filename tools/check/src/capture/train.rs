@@ -13,7 +13,7 @@ const LONGEST: usize = Mtu::Mtu8192.bytes() + MAX_DATA_OVERHEAD;
 ///
 /// A lone packet may hold a whole packet and its mCRC as data, but it then has a good mCRC itself.
 pub(super) fn segment_size(datagram: &[u8]) -> Option<usize> {
-    if is_sealed(datagram) {
+    if has_good_mcrc(datagram) {
         return None;
     }
     let mut prefix = Hasher::new();
@@ -21,16 +21,17 @@ pub(super) fn segment_size(datagram: &[u8]) -> Option<usize> {
         prefix.update(&[byte]);
         (len >= SHORTEST && prefix.clone().finalize() == RESIDUE).then_some(len)
     });
-    // If the first packet is the damaged one, the second shows the size. The two begin alike.
+    // If the first packet is the damaged one, the second shows the size: it is found by its queue
+    // pair numbers, which are those of the first.
     first.or_else(|| {
         let qps = datagram.get(4..12)?;
         (SHORTEST..=LONGEST.min(datagram.len()))
             .filter(|&size| datagram.get(size + 4..size + 12) == Some(qps))
             .take(8)
-            .find(|&size| datagram.chunks(size).nth(1).is_some_and(is_sealed))
+            .find(|&size| datagram.chunks(size).nth(1).is_some_and(has_good_mcrc))
     })
 }
 
-fn is_sealed(packet: &[u8]) -> bool {
+fn has_good_mcrc(packet: &[u8]) -> bool {
     crc32fast::hash(packet) == RESIDUE
 }

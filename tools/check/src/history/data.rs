@@ -160,7 +160,8 @@ fn is_unmarked_repeat(earlier: Sent, sent: Sent) -> bool {
     !earlier.retransmission && !sent.retransmission && earlier.timestamp != sent.timestamp
 }
 
-/// Reports a fault in the R or T bit. An HRNR excuses it, and a partial history may have missed one.
+/// Reports a fault in the R or T bit. After an HRNR those bits mean nothing, and a partial history
+/// may have missed an HRNR.
 fn misflagged(case: &mut Case<'_>, at: &Context, rule: Rule, detail: fmt::Arguments<'_>) {
     if at.whole && !at.pairing.flags_undefined {
         case.breach(rule, detail);

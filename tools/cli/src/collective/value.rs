@@ -1,4 +1,5 @@
-//! What a workload needs of each type of element. It reckons in `i8`, and converts the results.
+//! What a workload needs of each type of element. The workload computes in `i8`, and converts the
+//! results.
 
 use metaroce_collectives::{Element, bf16, f16};
 
@@ -26,7 +27,7 @@ macro_rules! signed {
     )*};
 }
 
-/// Each with the type that it is divided in, and the way back from that.
+/// Takes each type with the type that its average is computed in, and the conversion back.
 macro_rules! floats {
     ($($type:ty: $wide:ty, $narrow:expr;)*) => {$(
         impl Value for $type {

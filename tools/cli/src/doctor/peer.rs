@@ -41,7 +41,8 @@ pub(super) fn examine(server: &str, planes: Vec<Plane>, findings: &mut Vec<Findi
         if first.peer.paths.iter().all(|path| path.mtu.is_some()) {
             return Ok(first);
         }
-        // Set-up hardly waits for a silent plane. Both sides go on probing it, which the next shows.
+        // Set-up waits only briefly for a silent plane, but both sides go on probing it. So a
+        // second connection, a little later, shows whether it was merely slow.
         thread::sleep(SECOND_LOOK);
         connect(server, &options.clone().context(first.context()))
     });

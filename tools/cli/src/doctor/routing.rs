@@ -72,7 +72,8 @@ pub(super) fn shared_subnet(plane: &Plane, earlier: &[Plane]) -> Option<Finding>
     Some(Finding::warning("subnet", format!("{name} is on {subnet} too; {harm}"), fix))
 }
 
-/// IPv6 always does. `arp_filter` goes by the routes, and so serves once those are right.
+/// Whether the plane's interface answers ARP only for its own addresses, as IPv6 always does.
+/// `arp_filter` counts too: it follows the routes, so it works once those are right.
 fn answers_only_for_itself(plane: &Plane) -> bool {
     let is_set = |interface: &str, setting| {
         let text =

@@ -9,7 +9,7 @@ use metaroce_verbs::{
 use super::finding::Finding;
 
 const SIZE: usize = 256 << 10;
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const CHECK: &str = "transfer";
 const FIREWALL: &str = "allow UDP to ports 2766-2893 in the firewall";
 
@@ -43,6 +43,6 @@ fn write_to_itself(context: &Context) -> metaroce_verbs::Result<bool> {
     let region = pd.reg_mr(BytesMut::zeroed(SIZE), Access::LOCAL_WRITE | Access::REMOTE_WRITE)?;
     let data: Bytes = (0..SIZE).map(|at| (at % 251) as u8).collect();
     writer.post_send(SendWr::write(0, data.clone(), region.remote()))?;
-    let completed = cq.wait_timeout(PATIENCE).is_some_and(|wc| wc.ok().is_ok());
+    let completed = cq.wait_timeout(TIMEOUT).is_some_and(|wc| wc.ok().is_ok());
     Ok(completed && region.dereg_mr().is_some_and(|arrived| arrived == data))
 }

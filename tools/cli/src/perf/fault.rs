@@ -20,7 +20,8 @@ pub(super) enum Fault {
 
 impl From<WcStatus> for Fault {
     fn from(status: WcStatus) -> Self {
-        // Only the first request to fail has a cause, and that may be on a queue without any.
+        // Only the first request to fail carries the cause, and the rest are flushed. A queue may
+        // have only flushed ones, so those are reported as a peer that stopped answering.
         let flushed = matches!(status, WcStatus::WrFlushErr | WcStatus::CompleteFlushed);
         Self::Verbs(if flushed { WcStatus::RetryExcErr } else { status }.into())
     }

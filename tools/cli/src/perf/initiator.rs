@@ -157,7 +157,8 @@ impl<'a> Initiator<'a> {
         Ok(())
     }
 
-    /// Takes one completion, and says whether it ends a message, as the ack of a ping does not.
+    /// Takes one completion, and says whether it ends a message. In a ping-pong only the answer
+    /// does, and the completion of our own send does not.
     fn complete(&mut self, qp: usize, wc: Wc) -> Result<bool, Fault> {
         self.outstanding -= 1;
         let is_pong = wc.opcode.is_recv();

@@ -74,7 +74,8 @@ impl Tickets {
             Some(run) if run.end == value => run.start,
             _ => value,
         };
-        // Distinct and below their own number, the values end up as exactly 0 to that number.
+        // If no value repeats and each is below the number of additions, then in the end every
+        // value from zero up to that number has come once.
         let end = self.0.remove(&(value + 1)).unwrap_or(value + 1);
         self.0.insert(start, end);
         Ok(())

@@ -21,7 +21,7 @@ const CONTROL_ROOM: usize = 512 << 10;
 /// The most completions taken at once.
 const BATCH: usize = 256;
 /// How long a peer whose device answers may move no data.
-const PATIENCE: Duration = Duration::from_secs(30);
+const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// How long a last message may take to be acknowledged.
 const FAREWELL: Duration = Duration::from_secs(2);
 const MAX_REASON: usize = 500;
@@ -126,7 +126,7 @@ impl Session {
 
     /// The transport notices a dead peer. This notices one that is alive and does nothing.
     fn check_progress(&mut self) -> Result<(), Fault> {
-        if self.moved.0.elapsed() < PATIENCE {
+        if self.moved.0.elapsed() < STALL_LIMIT {
             return Ok(());
         }
         let counters = self.qps.iter().map(|qp| qp.stats().counters);

@@ -23,7 +23,8 @@ const QUEUE_BYTES: u32 = 1 << 20;
 const MARK_BYTES: u32 = 128 << 10;
 /// What an idle port may send at once. Two trains, so that a late timer costs no capacity.
 const BURST_BYTES: u32 = 128 << 10;
-/// Reading the counter advances it too, so a departure counts as this many arrivals.
+/// An arrival reads the counter, which advances it by one. A departure advances it by this many, so
+/// that departures outweigh those readings.
 const TICKS_PER_DEPARTURE: u32 = 4;
 const MARK_IPV4: &str = "ip ecn != not-ect ip ecn set ce";
 const SLOTS: u32 = 64;
@@ -55,7 +56,8 @@ pub(super) fn install(
              link set {name}-in {settings} gso_max_segs 1
              link set {name}-out {settings} gro_max_size 0\n"
         );
-        // A burst beside a short queue would be most of that queue again. This is a millisecond's.
+        // The usual burst would let through about as much as a short queue holds, which would hide
+        // that it is short. So with `--queue` the burst is a millisecond at the port's rate.
         let burst = topology.queue.map_or(BURST_BYTES, |_| (rate * 125).max(2 * topology.mtu));
         let limit = topology.queue.unwrap_or(QUEUE_BYTES);
         queues += &format!(

@@ -14,20 +14,20 @@ use crate::traffic::{Event, Outcome, Rival, SERVER, Tcp, Transport, Trial};
 const KIB: u32 = 1 << 10;
 /// The share of a link that each of two rivals must get.
 const FAIR: f64 = 30.0;
-/// Of what links of 100 Mbit/s carry in spite of lost acks or jitter, in percent.
+/// The percentage of the links' capacity that a transfer must keep in spite of lost acks or jitter.
 const UNDISTURBED: f64 = 80.0;
 
 fn link(lab: &Lab, queue_kib: u32) -> Topology {
     Topology { planes: 1, mtu: 1500, ecn: false, queue: Some(queue_kib * KIB), ..lab.standard() }
 }
 
-/// The `cases`, or with `--check` only the first.
+/// Plays each of the `cases`, or with `--check` only the first.
 fn each<T>(lab: &mut Lab, cases: &[T], play: impl Fn(&mut Lab, &T) -> Result<()>) -> Result<()> {
     let count = if lab.settings.check { 1 } else { cases.len() };
     cases[..count].iter().try_for_each(|case| play(lab, case))
 }
 
-/// So many phases, or with `--check` one.
+/// The length of `count` phases, or with `--check` of one.
 fn phases(lab: &Lab, count: u32) -> Duration {
     lab.settings.phase * if lab.settings.check { 1 } else { count }
 }

@@ -16,7 +16,8 @@ pub(super) const ORDERS: &str = "orders";
 pub(super) struct Orders {
     /// Whether to end all connections and make no more.
     pub rest: bool,
-    /// Counts the starts and the ends of the victim's absences, so it is odd during one.
+    /// The victim is the host that is killed, or stopped for too long. This counts the starts and
+    /// the ends of its absences, so it is odd during one.
     pub absences: u64,
 }
 

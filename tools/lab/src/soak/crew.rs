@@ -38,7 +38,8 @@ impl<'a> Crew<'a> {
         let host = self.jobs.len();
         let mut command = self.fabric.command(host, env::current_exe()?)?;
         command.args(["soak-peer", &host.to_string(), &self.seeds.u64(..).to_string()]);
-        // Left to adapt this, glibc keeps the memory of freed regions, which hides the rest.
+        // Without a fixed threshold glibc keeps the memory of freed regions, which would hide a
+        // leak in the resident size.
         command.env("MALLOC_MMAP_THRESHOLD_", "524288");
         command.env_remove(KEY_FILE).envs(self.key_file.iter().map(|path| (KEY_FILE, path)));
         self.jobs.push(Job::spawn(&format!("h{host}"), &mut command)?);
@@ -96,7 +97,7 @@ impl<'a> Crew<'a> {
         self.start_next()
     }
 
-    /// Runs `absence`, for which the victim's connections may fail.
+    /// Runs `absence`, and tells the peers that the victim's connections may fail meanwhile.
     pub(super) fn excused(&mut self, absence: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.order(|orders| orders.absences += 1)?;
         absence(self)?;

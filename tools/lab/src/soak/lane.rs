@@ -41,7 +41,7 @@ pub(super) struct Lane {
     plan: Plan,
     side: Side,
     region: Mr,
-    /// Those of the round before and of this one.
+    /// The small regions whose keys the peer may invalidate: this round's and the one before.
     throwaways: VecDeque<Mr>,
     /// What the peer's word holds once our atomics are done.
     word: u64,

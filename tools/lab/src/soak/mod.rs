@@ -1,13 +1,14 @@
 //! The soak: three hosts connect, work and part for a long time, while all goes wrong around them.
 //!
 //! Each `peer` process checks its own bytes and completions, and ends at the first that is wrong.
-//! The supervisor here deals the faults, and compares what the peers hold at two rests.
+//! The supervisor here injects the faults. It has the peers pause early and late in the run, and
+//! compares the memory, threads and descriptors that they hold.
 
 mod board;
 mod crew;
 mod datagrams;
+mod faults;
 mod gauges;
-mod havoc;
 mod lane;
 mod ledger;
 mod peer;
@@ -25,8 +26,8 @@ use metaroce_verbs::Keys;
 
 use self::board::{Status, Tally};
 use self::crew::Crew;
+use self::faults::{Card, Faults};
 use self::gauges::Gauges;
-use self::havoc::{Card, Havoc};
 pub(crate) use self::peer::{PeerArgs, run as peer};
 use crate::fabric::{Fabric, Topology};
 use crate::report::{Kind, Report, Summary};
@@ -82,26 +83,27 @@ fn soak(fabric: &Fabric, mut rng: Rng, args: &Args, report: &mut Report) -> Resu
     let key_file = (!no_key).then(|| Path::new(SCRATCH).join("soak.key"));
     key_file.iter().try_for_each(Keys::create)?;
     let mut crew = Crew::start(fabric, rng.fork(), key_file)?;
-    let mut havoc = Havoc::new(rng, duration);
+    let mut faults = Faults::new(rng, duration);
     let mut phase = |span, whole| {
         crew.work()?;
-        havoc.wreak(&mut crew, span, whole)?;
+        faults.deal_for(&mut crew, span, whole)?;
         crew.rest()
     };
     let early = phase(duration / 5, false)?;
     let late = phase(duration * 4 / 5, true)?;
-    judge_work(&late[..VICTIM], &havoc, !no_key, report);
+    judge_work(&late[..VICTIM], &faults, !no_key, report);
     (0..VICTIM).try_for_each(|host| {
         let gauges = early[host].at_rest.zip(late[host].at_rest);
         gauges.map(|gauges| judge_growth(host, gauges, report)).context("a peer is not at rest")
     })
 }
 
-/// A fault would have ended the run, so what is left to judge is that the run had substance.
-fn judge_work(peers: &[Status], havoc: &Havoc, has_key: bool, report: &mut Report) {
+/// A fault would have ended the run, so what is left to judge is that each kind of work and of
+/// fault really occurred.
+fn judge_work(peers: &[Status], faults: &Faults, has_key: bool, report: &mut Report) {
     let mut sum = Tally::default();
     peers.iter().for_each(|peer| sum += peer.tally);
-    let dealt = |cards: &[Card]| cards.iter().filter_map(|card| havoc.dealt.get(card)).sum();
+    let dealt = |cards: &[Card]| cards.iter().filter_map(|card| faults.dealt.get(card)).sum();
     let mut counts = vec![
         ("Operations, each completed once and in order", sum.operations),
         ("Bytes, all right", sum.bytes),

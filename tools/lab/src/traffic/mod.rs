@@ -18,11 +18,11 @@ pub(crate) use self::monitor::{Arrivals, await_traffic};
 pub(crate) use self::stream::{Rival, Tcp, congestion_control, has_mptcp};
 use crate::fabric::{Fabric, Fault};
 
-/// The size of a message, and so the grain of completions.
+/// The size of a message. Progress is seen only when a whole one completes.
 const MESSAGE: usize = 256 << 10;
-/// The same where many share a link, so that each still completes some in every second.
+/// The size where many clients share a link, so that each still completes some in every second.
 const SMALL_MESSAGE: usize = 32 << 10;
-/// The grain of a timeline.
+/// The time that one point of a timeline covers.
 const INTERVAL: Duration = Duration::from_millis(10);
 /// The host that serves. All others are its clients.
 pub(crate) const SERVER: usize = 0;

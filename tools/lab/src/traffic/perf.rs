@@ -41,7 +41,8 @@ pub(super) fn start<'a>(fabric: &'a Fabric, trial: &Trial) -> Result<Perf<'a>> {
         client.args([&address, "--verify", "--json", "--size", &size.to_string()]);
         client.args(["--qps", &trial.qps.unwrap_or(1).to_string()]);
         if trial.small {
-            // Or the work that is posted at the end would take longer than the trial.
+            // With a deeper queue, the work still posted at the end would take longer than the
+            // trial.
             client.args(["--depth", if trial.qps.is_some() { "1" } else { "16" }]);
         } else if let Some(delay) = fabric.delay {
             // Enough for two round trips, as TCP's buffers would grow to.

@@ -1,4 +1,5 @@
-//! The tables and keys of a scenario file. What is left out is nothing here.
+//! The tables and keys of a scenario file. A key that is left out is `None` here, and `plan` gives
+//! it its default.
 
 use serde::Deserialize;
 use toml::Spanned;

@@ -12,7 +12,7 @@ pub(crate) enum LinkState {
     Lossy(f64),
 }
 
-/// Some links.
+/// The links that a fault strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Part {
     /// Those of all hosts on a plane.

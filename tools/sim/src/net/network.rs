@@ -159,7 +159,8 @@ impl<H: Copy> Network<H> {
             if !belongs(port.owner) && !belongs(port.peer) {
                 continue;
             }
-            // A packet crosses two links of a plane or a switch, and takes its chance on one.
+            // A packet crosses two links of a plane or a switch. Only the one that it leaves by is
+            // made lossy, or the loss would count twice.
             let spared = matches!(fault.state, LinkState::Lossy(_))
                 && !matches!(fault.part, Part::Port(..))
                 && !belongs(port.owner);

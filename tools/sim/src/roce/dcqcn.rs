@@ -1,8 +1,8 @@
 //! The sender's half of DCQCN (Zhu et al., SIGCOMM 2015), in the form that NICs run it.
 //!
 //! The reaction to a notification has the defaults of ConnectX firmware. Its defaults for the
-//! recovery, 5 Mbit/s every 300 µs, would take seconds at these rates and make a straw man. So
-//! the timer is the paper's, and the steps are shares of the line rate.
+//! recovery, 5 Mbit/s every 300 µs, would take seconds at these rates and make the comparison
+//! unfair. So the timer is the paper's, and the steps are shares of the line rate.
 
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ const BURST: u32 = 256;
 
 #[derive(Debug)]
 pub(crate) struct Allowance {
-    /// When it will be whole again.
+    /// When a full burst will be allowed again.
     whole_at: Instant,
 }
 

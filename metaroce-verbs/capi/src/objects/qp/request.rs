@@ -33,8 +33,8 @@ impl Request {
         self.stand_in.get_or_insert(StandIn::Failure(status));
     }
 
-    /// Makes a write of nothing reach the peer, as programs use one to see that it is there. The
-    /// wire has no such write, but it has a read of nothing (table 8.2).
+    /// Makes a write of zero bytes reach the peer, as programs use one to see that it is there. The
+    /// wire has no such write, but it has a read of zero bytes (table 8.2).
     pub(super) fn confirm_if_empty(&mut self) {
         if let WrOpcode::RdmaWrite(target) = self.wr.opcode
             && self.wr.sg_list.byte_len() == 0

@@ -1,4 +1,4 @@
-//! Faults that must each be called by their own name.
+//! Faults for which the error message must name the real cause.
 
 use anyhow::{Context, Result, ensure};
 use metaroce_verbs::WcStatus;
@@ -18,7 +18,7 @@ pub(super) fn filtered(site: &Site, blocked: [bool; 2]) -> Result<()> {
         [false, true] => "from 10.0.2.1 to 10.0.1.1:",
         _ => "in either direction",
     };
-    // They only wait, and do so side by side.
+    // These runs only wait for a timeout, so they run side by side.
     std::thread::scope(|scope| {
         let judge = |user, ending: Ending| match user {
             User::Perf => ending.failed()?.says(&["no UDP", direction, "2766-2893", "firewall"]),

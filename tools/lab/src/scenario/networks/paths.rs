@@ -25,7 +25,8 @@ pub(super) fn narrow_hop(site: &Site, with_icmp: bool) -> Result<()> {
     if !with_icmp {
         site.filter(0, "output", "ip protocol icmp drop")?;
     }
-    // Each is the first to meet the hop, since the kernel remembers what ICMP says.
+    // The kernel remembers the MTU that ICMP reports. It is made to forget that after each program,
+    // so that the next must find the narrow hop for itself.
     let forget = || site.hosts.iter().try_for_each(|host| host.ip("route flush cache").map(drop));
     site.each(&EVERYONE, ["p0"; 2], |_, ending| ending.succeeded().and(forget()))?;
     let (_server, addr) = site.serve("p0", "")?;

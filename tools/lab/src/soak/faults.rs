@@ -38,7 +38,7 @@ const BRIEF: [Card; 6] =
     [Card::Silent, Card::Down, Card::Lossy, Card::Flap, Card::Stop, Card::Kill];
 
 #[derive(Debug)]
-pub(super) struct Havoc {
+pub(super) struct Faults {
     rng: Rng,
     /// About how long one fault lasts.
     beat: Duration,
@@ -47,7 +47,7 @@ pub(super) struct Havoc {
     pub dealt: BTreeMap<Card, u64>,
 }
 
-impl Havoc {
+impl Faults {
     pub(super) fn new(rng: Rng, duration: Duration) -> Self {
         let mut cards = [&BRIEF[..], &[Card::Delay, Card::Tcp]].concat();
         if duration >= 8 * LONG_STOP {
@@ -58,7 +58,7 @@ impl Havoc {
     }
 
     /// Deals faults for about `span`, and with `whole` goes on until each kind has been dealt.
-    pub(super) fn wreak(&mut self, crew: &mut Crew, span: Duration, whole: bool) -> Result<()> {
+    pub(super) fn deal_for(&mut self, crew: &mut Crew, span: Duration, whole: bool) -> Result<()> {
         let start = Instant::now();
         (0..crew.fabric.planes).try_for_each(|plane| self.mend(crew, plane))?;
         while start.elapsed() < span
