@@ -147,6 +147,7 @@ fn stock(name: &'static str, link_mtu: u16, least: f64) -> Row {
     let stream = Stream { link_mtu: Some(link_mtu), ..Stream::of(MIB) };
     Row::stream(name, format!("1 MiB write, stock hosts, MTU {link_mtu}"), stream)
         .beside(Tcp, AtLeast(least))
+        .beside(Udp, None)
         .with(Metric::Flows, AtLeast(FLOWS))
 }
 

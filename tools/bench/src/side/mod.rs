@@ -103,10 +103,11 @@ pub(crate) fn serve(order: &str) -> Result<()> {
             tcp::Tcp::connect(partner, spin, &congestion)?.ping_pong(partner)
         }
         (Side::Udp(handover), Work::Stream(stream)) => {
-            udp::Trains::connect(partner, stream.region, handover)?.stream(partner, stream.size)
+            udp::Trains::connect(partner, stream.region, stream.link_mtu, handover)?
+                .stream(partner, stream.size)
         }
         (Side::Udp(handover), Work::AllReduce(bytes)) => {
-            udp::Trains::connect(partner, bytes, handover)?.exchange(partner)
+            udp::Trains::connect(partner, bytes, None, handover)?.exchange(partner)
         }
         (Side::Udp(_), Work::PingPong) => udp::ping_pong(partner),
         (side, work) => bail!("{side:?} cannot do {work:?}"),

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice, PipeReader, PipeWriter};
 use std::mem;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::UdpSocket;
 
 use anyhow::{Context, Result, ensure};
 use memmap2::{Advice, MmapMut};
@@ -17,11 +17,14 @@ use crate::sample::Sample;
 use crate::work::{MIB, SMALL};
 
 const HEADER: usize = 48;
-const PAYLOAD: usize = 4096;
 const CRC: usize = 4;
-const PACKET: usize = HEADER + PAYLOAD + CRC;
-/// As many packets as one send can carry.
-const TRAIN: usize = 15;
+/// The payloads of a train: as many whole packets as one send can carry, at either size.
+const TRAIN: usize = 15 * LARGE;
+const LARGE: usize = 4096;
+/// The payload on a link that is too narrow for a large one.
+const NARROW: usize = 1024;
+const LINK_FOR_LARGE: u16 = 4200;
+const MAX_PACKETS: usize = TRAIN / NARROW;
 const HUGE_PAGE: usize = 2 * MIB;
 /// The slots of the ring that trains are spliced from, which all fit a core's cache.
 const SLOTS: usize = 8;
@@ -56,11 +59,12 @@ impl Ring {
     fn send(
         &mut self,
         socket: &UdpSocket,
-        fill: impl FnOnce(&mut [[u8; PACKET]]),
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
     ) -> io::Result<usize> {
         let start = self.memory.as_ptr().align_offset(HUGE_PAGE) + self.sent % SLOTS * SLOT;
-        let train = &mut self.memory[start..][..TRAIN * PACKET];
-        fill(train.as_chunks_mut().0);
+        let train = &mut self.memory[start..][..len];
+        fill(train);
         self.sent += 1;
         #[allow(unsafe_code)]
         // SAFETY: the kernel only reads the bytes. If they change first, a CRC is wrong.
@@ -70,7 +74,7 @@ impl Ring {
 }
 
 fn connect(partner: &mut Partner) -> Result<UdpSocket> {
-    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let socket = UdpSocket::bind((partner.addr, 0))?;
     socket.set_nonblocking(true)?;
     SockRef::from(&socket).set_recv_buffer_size(4 * MIB)?;
     SockRef::from(&socket).set_send_buffer_size(4 * MIB)?;
@@ -86,9 +90,10 @@ pub(super) struct Trains {
     handover: Handover,
     ring: Ring,
     region: BytesMut,
-    /// Where in the region the next packet starts.
+    /// The payload of each packet, and where in the region the next one starts.
+    payload: usize,
     offset: usize,
-    stage: Vec<[u8; PACKET]>,
+    stage: Vec<u8>,
     buffer: Vec<u8>,
 }
 
@@ -96,14 +101,17 @@ impl Trains {
     pub(super) fn connect(
         partner: &mut Partner,
         region: usize,
+        link_mtu: Option<u16>,
         handover: Handover,
     ) -> Result<Self> {
+        let payload = if link_mtu.is_some_and(|mtu| mtu < LINK_FOR_LARGE) { NARROW } else { LARGE };
+        let packet = HEADER + payload + CRC;
         let (region, socket) = (region::new(region, !partner.we_lead), connect(partner)?);
-        setsockopt(&socket, sockopt::UdpGsoSegment, &(PACKET as i32))?;
+        setsockopt(&socket, sockopt::UdpGsoSegment, &(packet as i32))?;
         setsockopt(&socket, sockopt::UdpGroSegment, &true)?;
         partner.barrier()?;
-        let (stage, buffer) = (vec![[0; PACKET]; TRAIN], vec![0; 1 << 16]);
-        Ok(Self { socket, handover, ring: Ring::new()?, region, offset: 0, stage, buffer })
+        let (stage, buffer) = (vec![0; TRAIN / payload * packet], vec![0; 1 << 16]);
+        Ok(Self { socket, handover, ring: Ring::new()?, region, payload, offset: 0, stage, buffer })
     }
 
     /// One way. Nothing holds the sender back, and only what arrives counts.
@@ -148,15 +156,17 @@ impl Trains {
     }
 
     fn send(&mut self) -> Result<()> {
-        let Self { socket, region, offset, .. } = self;
-        let offsets =
-            [(); TRAIN].map(|()| mem::replace(offset, (*offset + PAYLOAD) % region.len()));
+        let Self { socket, region, offset, payload, stage: staged, .. } = self;
+        let payloads = (0..TRAIN / *payload).map(|_| {
+            let at = mem::replace(offset, (*offset + *payload) % region.len());
+            (header(at), &region[at..][..*payload])
+        });
         let sent = match self.handover {
-            Handover::Gathered => send_gathered(socket, region, offsets),
-            Handover::Spliced => self.ring.send(socket, |train| stage(region, offsets, train)),
+            Handover::Gathered => send_gathered(socket, payloads),
+            Handover::Spliced => self.ring.send(socket, staged.len(), |to| stage(payloads, to)),
             Handover::Staged => {
-                stage(region, offsets, &mut self.stage);
-                socket.send(self.stage.as_flattened())
+                stage(payloads, staged);
+                socket.send(staged)
             }
         };
         // A full buffer is loss like any other.
@@ -171,11 +181,11 @@ impl Trains {
         let Some(len) = partner.spin(|| self.socket.recv(&mut self.buffer))? else {
             return Ok(None);
         };
-        let packets = self.buffer[..len].as_chunks::<PACKET>().0;
-        let placed = packets.iter().filter(|packet| place(packet, &mut self.region)).count();
+        let packets = self.buffer[..len].chunks_exact(HEADER + self.payload + CRC);
+        let placed = packets.clone().filter(|packet| place(packet, &mut self.region)).count();
         // A slot that is filled again while it is read makes a bad packet, which is loss.
         ensure!(placed == packets.len() || self.handover == Handover::Spliced, "a CRC is wrong");
-        Ok(Some(placed * PAYLOAD))
+        Ok(Some(placed * self.payload))
     }
 }
 
@@ -185,35 +195,43 @@ fn header(offset: usize) -> [u8; HEADER] {
     header
 }
 
-fn stage(region: &[u8], offsets: [usize; TRAIN], train: &mut [[u8; PACKET]]) {
-    for (packet, offset) in train.iter_mut().zip(offsets) {
-        let (covered, crc) = packet.split_at_mut(HEADER + PAYLOAD);
-        covered[..HEADER].copy_from_slice(&header(offset));
-        covered[HEADER..].copy_from_slice(&region[offset..][..PAYLOAD]);
-        crc.copy_from_slice(&crc32fast::hash(covered).to_le_bytes());
+/// A packet's header and payload.
+type Parts<'a> = ([u8; HEADER], &'a [u8]);
+
+fn stage<'a>(packets: impl Iterator<Item = Parts<'a>>, mut train: &mut [u8]) {
+    for (header, payload) in packets {
+        let (covered, rest) = train.split_at_mut(HEADER + payload.len());
+        covered[..HEADER].copy_from_slice(&header);
+        covered[HEADER..].copy_from_slice(payload);
+        rest[..CRC].copy_from_slice(&crc32fast::hash(covered).to_le_bytes());
+        train = &mut rest[CRC..];
     }
 }
 
-fn send_gathered(socket: &UdpSocket, region: &[u8], offsets: [usize; TRAIN]) -> io::Result<usize> {
-    let parts = offsets.map(|offset| {
-        let (header, payload) = (header(offset), &region[offset..][..PAYLOAD]);
+fn send_gathered<'a>(
+    socket: &UdpSocket,
+    packets: impl ExactSizeIterator<Item = Parts<'a>>,
+) -> io::Result<usize> {
+    let (count, mut parts) = (packets.len(), [([0; HEADER], &[][..], [0; CRC]); MAX_PACKETS]);
+    for (part, (header, payload)) in parts.iter_mut().zip(packets) {
         let mut crc = crc32fast::Hasher::new();
         crc.update(&header);
         crc.update(payload);
-        (header, payload, crc.finalize().to_le_bytes())
-    });
+        *part = (header, payload, crc.finalize().to_le_bytes());
+    }
     let slices = parts.each_ref().map(|(header, payload, crc)| {
         [IoSlice::new(header), IoSlice::new(payload), IoSlice::new(crc)]
     });
-    SockRef::from(socket).send_vectored(slices.as_flattened())
+    SockRef::from(socket).send_vectored(slices[..count].as_flattened())
 }
 
 /// Says whether the CRC was right.
-fn place(packet: &[u8; PACKET], region: &mut [u8]) -> bool {
-    let (covered, crc) = packet.split_at(HEADER + PAYLOAD);
+fn place(packet: &[u8], region: &mut [u8]) -> bool {
+    let (covered, crc) = packet.split_at(packet.len() - CRC);
     let offset = covered.first_chunk().filter(|_| crc32fast::hash(covered).to_le_bytes() == crc);
-    let room = offset.map(|&offset| &mut region[usize::from_ne_bytes(offset)..][..PAYLOAD]);
-    room.map(|room| room.copy_from_slice(&covered[HEADER..])).is_some()
+    let payload = &covered[HEADER..];
+    let room = offset.map(|&offset| &mut region[usize::from_ne_bytes(offset)..][..payload.len()]);
+    room.map(|room| room.copy_from_slice(payload)).is_some()
 }
 
 /// Bare datagrams between connected sockets, with both sides spinning.
