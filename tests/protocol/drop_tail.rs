@@ -256,6 +256,36 @@ fn random_loss_on_a_long_path_is_not_taken_for_congestion() {
     }));
 }
 
+#[test]
+fn a_route_that_has_grown_longer_is_not_taken_for_a_queue_for_ever() {
+    judge([(50.0, 10, 50), (100.0, 1, 40), (100.0, 30, 45), (200.0, 5, 20)].map(
+        |(mbps, before, after)| {
+            let mut link = Link::new(mbps, 256 * KB, ms(before));
+            link.net.each_plane(|plane| plane.loss = 0.01);
+            link.send_from(1, 1);
+            link.run(ms(2000));
+            link.net.each_plane(|plane| plane.delay = ms(after) / 2);
+            link.run(ms(6000));
+            let share = link.share(ms(2000));
+            (share > 0.85, format!("{mbps} Mbit/s, from {before} to {after} ms: {share:.2}"))
+        },
+    ));
+}
+
+#[test]
+fn a_queue_that_many_flows_keep_full_is_not_taken_for_a_longer_route() {
+    judge([(50.0, 64, 1), (100.0, 256, 10), (100.0, 128, 40)].map(|(mbps, kb, rtt)| {
+        let mut link = Link::new(mbps, kb * KB, ms(rtt));
+        link.send_from(1, 1);
+        link.run(ms(500));
+        (0..24).for_each(|_| link.add_rival(1500));
+        link.run(ms(5000));
+        let Rates(ours, rivals) = link.run(ms(10_000));
+        let flows = ours[0] * rivals.len() as f64 / rivals.iter().sum::<f64>();
+        (flows < 2.0, format!("{mbps} Mbit/s, {kb} KB, {rtt} ms: as much as {flows:.2} flows"))
+    }));
+}
+
 fn four_planes(mbps: f64, mtu: Mtu) -> Link {
     Link::with(Setup { planes: 4, mtu, ..Setup::default() }, mbps, 1000 * KB, us(100))
 }

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use super::plateau::Plateau;
 use crate::proto::Time;
 
 /// A round trip shows no queue if it is within this, or within this share, of the least.
@@ -66,6 +67,7 @@ pub(super) struct LossJudge {
     floor: Duration,
     /// How many more losses are excused.
     credit: f64,
+    plateau: Plateau,
 }
 
 impl Default for LossJudge {
@@ -85,6 +87,7 @@ impl Default for LossJudge {
             halved_at: Time::ZERO,
             floor: least,
             credit: CLUSTER,
+            plateau: Plateau::new(Duration::ZERO, Time::ZERO),
         }
     }
 }
@@ -149,13 +152,13 @@ impl LossJudge {
     pub(super) fn on_ack(&mut self, sent_at: Time, acked: f64, window: f64, now: Time) {
         let ((began, samples), sample) = (self.period, now - sent_at);
         if samples >= PERIOD_SAMPLES && now - began >= self.least / PERIOD_DIVISOR {
-            (self.recent, self.period) = ([sample, self.recent[0]], (now, 0));
+            self.end_period(sample, now);
         }
         self.first.get_or_insert(sample);
         self.period.1 = self.period.1.saturating_add(1);
         self.recent[0] = self.recent[0].min(sample);
         if sample < self.least {
-            (self.least, self.noise) = (sample, NOISE.max(sample / NOISE_DIVISOR));
+            (self.least, self.noise) = (sample, noise_at(sample));
             self.lag = sample - sample / PERIOD_DIVISOR;
         }
         self.queue = self.recent[0].min(self.recent[1]) - self.least;
@@ -183,11 +186,24 @@ impl LossJudge {
         }
     }
 
+    /// Begins the next period with `sample`.
+    fn end_period(&mut self, sample: Duration, now: Time) {
+        let rtt = self.recent[0].min(self.recent[1]);
+        self.plateau.on_period(rtt, noise_at(rtt), now);
+        if self.queue > self.noise && self.plateau.is_the_path(now) {
+            tracing::trace!(from = ?self.least, to = ?rtt, "a path has grown longer");
+            *self = Self::default();
+        }
+        (self.recent, self.period) = ([sample, self.recent[0]], (now, 0));
+    }
+
     /// Counts the loss of a packet that was `sent_at`, and says whether it shows congestion.
     pub(super) fn on_loss(&mut self, sent_at: Time) -> bool {
         let excused = self.excused(sent_at) > 0.0 && self.credit >= 1.0;
         if excused {
             self.credit -= 1.0;
+        } else {
+            self.plateau.on_loss(sent_at);
         }
         if self.met_no_queue(sent_at) {
             (self.lost, self.all) = (self.lost + 1.0, self.all + 1.0);
@@ -218,6 +234,11 @@ impl LossJudge {
         self.has_own_loss()
             .then(|| wanted().div_duration_f64(self.least + self.queue).min(MAX_KEPT))
     }
+}
+
+/// By how much round trips of about `rtt` may differ without a queue.
+fn noise_at(rtt: Duration) -> Duration {
+    NOISE.max(rtt / NOISE_DIVISOR)
 }
 
 #[cfg(test)]

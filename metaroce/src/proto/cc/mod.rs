@@ -8,6 +8,7 @@ mod fast_start;
 mod hint;
 mod judge;
 mod path;
+mod plateau;
 mod windows;
 
 pub use controller::{Controller, Controls, FlowSignals, Gains, Signals, Tally, Telemetry};
