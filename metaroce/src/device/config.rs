@@ -63,9 +63,7 @@ impl DeviceConfig {
     /// The largest MTU that the interface of `plane` carries for this device, if it says.
     #[doc(hidden)] // For the C library and the command.
     pub fn link_mtu(&self, plane: &Plane) -> Option<Mtu> {
-        let ip_and_udp = if plane.addr.is_ipv4() { 28 } else { 48 };
-        let link_mtu = plane.query_interface().ok()?.link_mtu;
-        Mtu::fitting(link_mtu.saturating_sub(ip_and_udp + self.packet_overhead()))
+        plane.mtu_within(plane.query_interface().ok()?.link_mtu, self.packet_overhead())
     }
 
     pub(super) fn for_engine(&self, sockets: &Sockets, seed: u128) -> EngineConfig {

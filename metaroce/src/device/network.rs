@@ -32,6 +32,7 @@ pub(super) struct UdpNetwork {
     batch: Batch,
     origin: Instant,
     planes: u8,
+    packet_overhead: usize,
     next_link_check: Time,
     bell: UdpBell,
     stream_gap: Duration,
@@ -64,6 +65,7 @@ impl UdpNetwork {
             batch: Batch::new(),
             origin: Instant::now(),
             planes: config.planes.len() as u8,
+            packet_overhead: config.packet_overhead(),
             next_link_check: Time::ZERO,
             stream_gap: config.spin.min(STREAM_GAP),
             streaming_until: Time::ZERO,
@@ -129,8 +131,8 @@ impl UdpNetwork {
         self.next_link_check = now + LINK_CHECK_INTERVAL;
         if let Some(up) = self.stage.sockets.link_states() {
             (0..self.planes).for_each(|port| engine.set_link(port, up.contains(port)));
-            for (port, interface) in (0..).zip(self.stage.sockets.interfaces()) {
-                interface.inspect(|interface| engine.set_link_mtu(port, interface.mtu));
+            for (port, mtu) in self.stage.sockets.link_mtus(self.packet_overhead) {
+                engine.set_link_mtu(port, mtu);
             }
         }
     }

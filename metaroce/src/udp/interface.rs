@@ -35,13 +35,18 @@ impl Plane {
         let name = self.interface.as_deref().ok_or(io::ErrorKind::NotFound)?;
         let socket = self.socket()?;
         let link_mtu = sys::interface_mtu(&socket, name)?;
-        let ip_and_udp = if self.addr.is_ipv4() { 28 } else { 48 };
         Ok(Interface {
             up: link::is_up(&socket, self),
             link_mtu,
-            mtu: Mtu::fitting(link_mtu.saturating_sub(ip_and_udp)),
+            mtu: self.mtu_within(link_mtu, 0),
             tx_checksum: sys::interface_has(&socket, name, Feature::TransmitChecksum).ok(),
             gro: sys::interface_has(&socket, name, Feature::Gro).ok(),
         })
+    }
+
+    /// The largest MTU that fits a link, if each packet grows by `overhead` bytes.
+    pub(crate) fn mtu_within(&self, link_mtu: usize, overhead: usize) -> Option<Mtu> {
+        let ip_and_udp = if self.addr.is_ipv4() { 28 } else { 48 };
+        Mtu::fitting(link_mtu.saturating_sub(ip_and_udp + overhead))
     }
 }

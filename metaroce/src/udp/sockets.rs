@@ -12,10 +12,8 @@ use super::link::{self, LinkMonitor};
 use super::readiness::Readiness;
 use super::sender::Sender;
 use super::source::Pool;
-use super::{
-    Batch, Interface, OpenError, Plane, Sleeper, SocketCounters, Train, listener, plane, siblings,
-};
-use crate::wire::PortSet;
+use super::{Batch, OpenError, Plane, Sleeper, SocketCounters, Train, listener, plane, siblings};
+use crate::wire::{Mtu, PortSet};
 
 /// How to open a device's sockets.
 #[derive(Clone, Debug)]
@@ -161,9 +159,12 @@ impl Sockets {
         })
     }
 
-    /// The interface of each plane, as it is set now.
-    pub(crate) fn interfaces(&self) -> impl Iterator<Item = Option<Interface>> {
-        self.sender.planes.iter().map(|(pool, _)| pool.plane.query_interface().ok())
+    /// For each port whose interface says, the largest MTU that it carries now, if each packet
+    /// grows by `overhead` bytes.
+    pub(crate) fn link_mtus(&self, overhead: usize) -> impl Iterator<Item = (u8, Option<Mtu>)> {
+        (0..).zip(&self.sender.planes).filter_map(move |(port, (Pool { plane, .. }, _))| {
+            Some((port, plane.mtu_within(plane.query_interface().ok()?.link_mtu, overhead)))
+        })
     }
 
     /// The means to wait for these sockets without holding them.

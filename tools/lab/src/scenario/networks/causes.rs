@@ -63,7 +63,10 @@ pub(super) fn starved_server(site: &Site) -> Result<()> {
 
 pub(super) fn lowered_mtu(site: &Site) -> Result<()> {
     let ends = site.connect(["p0"; 2])?;
-    site.hosts[0].ip("link set p0 mtu 1500")?;
+    // A few bytes too little for a write's headers, so that with a key it is the seal that does not fit.
+    let sealing = ends[0].cq.context().config().packet_overhead();
+    let narrow = ends[0].qp.stats().mtu.bytes() + sealing + 76;
+    site.hosts[0].ip(&format!("link set p0 mtu {narrow}"))?;
     let failure = site.write(&ends, 0).err().context("the write succeeded")?;
     ensure!(failure.downcast_ref() == Some(&WcStatus::LocMtuErr), "it failed with: {failure}");
     site.write(&site.connect(["p0"; 2])?, 0)
