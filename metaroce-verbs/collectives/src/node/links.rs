@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use metaroce_verbs::stats::QpStats;
 use metaroce_verbs::{
-    Access, BytesMut, Cq, Mtu, Pd, Psn, Qp, QpInitAttr, QpNum, RecvWr, SendWr, SgList, Sge, Srq,
-    Wc, WcOpcode, WcStatus, limits,
+    Access, BytesMut, Cq, Error, Mtu, Pd, Psn, Qp, QpInitAttr, QpNum, RecvWr, SendWr, SgList, Sge,
+    Srq, Wc, WcOpcode, WcStatus, limits,
 };
 use rustc_hash::FxHashMap;
 
@@ -161,7 +161,11 @@ impl Links {
             Ok((qp, survey.profile().limits.qp_timeout))
         });
         let left = made.as_ref().map_or(self.grace, |&(_, timeout)| self.grace.max(timeout));
-        let refusal = made.as_ref().err().map(ToString::to_string);
+        let fate = made.as_ref().err().map(|error| match error {
+            Error::Unreachable { .. } => Fate::Refused(error.to_string()),
+            // We have run out of queue pairs or of descriptors.
+            _ => Fate::Broken(error.to_string()),
+        });
         let (qp, state) = (made.ok().map(|(qp, _)| qp), State::Offered(left, Vec::new()));
         self.ranks_by_qp.extend(qp.iter().map(|qp| (qp.qp_num(), peer)));
         let (mtu, their_offer, owed, unacknowledged_data, unacknowledged) = Default::default();
@@ -170,7 +174,7 @@ impl Links {
             Link { qp, mtu, their_offer, state, credit, owed, unacknowledged_data, unacknowledged };
         self.links.insert(peer, link);
         self.unsettled.insert(peer);
-        refusal.into_iter().for_each(|why| self.end(peer, Fate::Refused(why)));
+        fate.into_iter().for_each(|fate| self.end(peer, fate));
     }
 
     /// The paths to `peer` are proven, or have not answered.

@@ -1,5 +1,6 @@
 //! Ranks that disagree, leave or dawdle.
 
+use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::Barrier;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +8,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use metaroce_collectives::{Cause, Communicator, Error, Op, Options, Request, Result};
-use metaroce_verbs::Profiles;
+use metaroce_verbs::{Plane, Profiles};
 
 use crate::relay::relayed_job;
 use crate::{assert_blames, in_parallel, job};
@@ -154,4 +155,20 @@ fn a_rank_that_gets_no_large_packets_is_named_with_its_link() {
 #[test]
 fn a_rank_that_cannot_be_reached_is_named_by_all_others() {
     with_rank_2_cut_off(0, |cause| *cause == Cause::Lost);
+}
+
+#[test]
+fn a_rank_that_runs_out_of_queue_pairs_blames_itself() {
+    // With the first 128 ports taken, each device has room for 62 links.
+    let (address, mut options) =
+        (Ipv4Addr::new(127, 68, std::process::id() as u8, 1), Options::default());
+    let ports = options.device.addressing.ports().take(128);
+    let _taken = Vec::from_iter(ports.map(|port| UdpSocket::bind((address, port)).unwrap()));
+    options.device.planes = vec![Plane::from_addr(address.into()).unwrap()];
+    let outcomes =
+        in_parallel(Communicator::loopback(64, &options).unwrap(), |mut communicator| {
+            communicator.gather(&[1_i32], &mut [0; 64], 5).and_then(|()| communicator.barrier())
+        });
+    let is_limit = |cause: &Cause| cause.to_string().contains("above the limit of 63");
+    outcomes.into_iter().for_each(|outcome| assert_blames(outcome, 5, is_limit));
 }
