@@ -221,3 +221,23 @@ fn the_cdmsn_completes_nothing() {
     s.reply(0, Ack { cdmsn: Msn(u16::MAX), ..s.sack(0, 1, &[]) });
     assert!(s.net.poll(s.end).unwrap().ok().is_ok());
 }
+
+#[test]
+fn the_acks_of_queue_pairs_share_a_train_if_they_go_to_one_peer() {
+    for coalesces in [true, false] {
+        let mut net = Net::new(Setup { hosts: 3, coalesces, ..Setup::default() });
+        let ends = [1, 2, 1, 2, 1].map(|host| net.connect(host, 0));
+        // All the writes wait in the socket, and are taken as one batch.
+        net.stop(0, ms(1) / 4);
+        for (a, b) in ends {
+            let sink = crate::load::sink(&mut net, b);
+            net.post_send(a, SendWr::write(0, b"hello", sink));
+        }
+        net.record();
+        ends.iter().for_each(|&(a, _)| assert!(net.wait(a).ok().is_ok()));
+        let acks = Vec::from_iter(net.log.iter().filter(|sent| sent.ack().is_some()));
+        let mut trains = Vec::from_iter(acks.chunk_by(|a, b| a.train == b.train).map(<[_]>::len));
+        trains.sort_unstable();
+        assert_eq!(trains, if coalesces { &[2, 3][..] } else { &[1; 5] });
+    }
+}

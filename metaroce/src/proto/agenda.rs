@@ -118,6 +118,11 @@ impl Agenda {
         self.acking.pop_front()
     }
 
+    /// The queue pair that has this `place` in the line for sending acks. It stays there.
+    pub(crate) fn waiting_to_ack(&self, place: usize) -> Option<QpNum> {
+        self.acking.get(place).copied()
+    }
+
     pub(crate) fn has_data(&self) -> bool {
         !self.sending.is_empty()
     }

@@ -1,6 +1,6 @@
 //! The parts of a device that all its queue pairs use.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use bytes::Bytes;
 
@@ -20,6 +20,8 @@ pub(crate) struct Host {
     pub now: Time,
     pub stores: Stores,
     pub ports: LocalPorts,
+    /// The address of each port, if known.
+    pub addresses: Vec<IpAddr>,
     pub addressing: Addressing,
     pub sharing: RateSharing,
     /// The most that this device can take in, in Gbit/s, whatever its links can carry.

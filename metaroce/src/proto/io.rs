@@ -52,6 +52,13 @@ pub struct Route {
 impl Route {
     /// The `entropy` of a train that must leave from the listening port, to pass NAT.
     pub const LISTENING: u16 = u16::MAX;
+
+    /// Whether `other` leads to the same socket over the same plane and in the same class, so that
+    /// an ack may take either.
+    #[inline]
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+        (self.port, self.to, self.tos >> 2) == (other.port, other.to, other.tos >> 2)
+    }
 }
 
 /// Takes the packets that an engine sends, a train at a time.

@@ -24,13 +24,14 @@ mod notices;
 mod peer;
 mod port;
 mod qp;
-mod qp_numbers;
+mod qp_table;
 mod rate_limit;
 mod stats;
 mod survey;
 mod time;
 mod timers;
 mod ud;
+mod unconnected;
 mod work;
 
 pub use cc::{
@@ -38,7 +39,7 @@ pub use cc::{
 };
 pub use completion::{Wc, WcOpcode, WcStatus};
 pub use counters::{Counters, RttHistogram};
-pub use engine::{EchoReply, EchoRequest, Engine, EngineConfig, Notification};
+pub use engine::{Engine, EngineConfig, Notification};
 pub use error::{Error, PostError};
 pub use event::Event;
 pub use io::{Arrival, Outlet, PacketRun, Payload, Route};
@@ -59,4 +60,5 @@ pub use survey::PathReport;
 pub use survey::{Findings, Names, SurveyId, SurveyPlan};
 pub use time::Time;
 pub use ud::{Ah, Grh, UdTarget};
+pub use unconnected::{EchoReply, EchoRequest};
 pub use work::{RecvWr, SendFlags, SendWr, WrOpcode};

@@ -12,15 +12,15 @@ use crate::wire::{Datagram, Mtu, Packet, QKey, QpNum};
 
 impl Engine {
     fn ud_qp(&mut self, qp: QpNum) -> Result<(&mut UdQp, &mut Host), Error> {
-        let qp = self.ud_qps.get_mut(&qp).ok_or(Error::NotFound("datagram queue pair"))?;
+        let qp = self.qps.ud_mut(qp).ok_or(Error::NotFound("datagram queue pair"))?;
         Ok((qp, &mut self.host))
     }
 
     /// A datagram queue pair in state RESET with Q_Key zero, which sends up to `mtu` bytes at a time.
     pub fn create_ud_qp(&mut self, pd: PdId, attr: TagAttr, mtu: Mtu) -> Result<QpNum, Error> {
         self.host.stores.check_queues(&attr)?;
-        let num = self.draw_qp_num()?;
-        self.ud_qps.insert(num, UdQp::new(&mut self.host, num, pd, attr, mtu));
+        let num = self.qps.draw_number()?;
+        self.qps.insert_ud(num, UdQp::new(&mut self.host, num, pd, attr, mtu));
         Ok(num)
     }
 
@@ -40,13 +40,13 @@ impl Engine {
 
     /// The state of a datagram queue pair.
     pub fn ud_qp_state(&self, qp: QpNum) -> Option<QpState> {
-        self.ud_qps.get(&qp).map(|qp| qp.state)
+        self.qps.ud(qp).map(|qp| qp.state)
     }
 
     /// Destroys a datagram queue pair, dropping its work without completions.
     pub fn destroy_ud_qp(&mut self, qp: QpNum) {
         if self.modify_ud_qp(qp, QpState::Reset).is_ok() {
-            self.ud_qps.remove(&qp);
+            self.qps.remove_ud(qp);
         }
     }
 
@@ -86,25 +86,25 @@ impl Engine {
         datagram: &Datagram,
     ) {
         let num = packet.header.dst_qp;
-        if let Some(qp) = self.ud_qps.get_mut(&num) {
-            let local = self.addresses.get(usize::from(arrival.port)).copied();
+        if let Some(qp) = self.qps.ud_mut(num) {
+            let local = self.host.addresses.get(usize::from(arrival.port)).copied();
             let grh = Grh {
                 source: arrival.from.ip(),
                 destination: local.unwrap_or(Ipv6Addr::UNSPECIFIED.into()),
             };
             qp.on_datagram(
                 &mut self.host.stores,
-                &mut self.counters,
+                &mut self.endpoint.counters,
                 (grh, arrival.dscp),
                 packet,
                 datagram,
             );
             self.settle();
-        } else if self.qps.contains_key(&num) {
+        } else if self.qps.get(num).is_some() {
             // A connected queue pair knows of no extension (8.1.5).
-            self.counters.dropped_foreign_transport += 1;
+            self.endpoint.counters.dropped_foreign_transport += 1;
         } else {
-            self.counters.dropped_unknown_qp += 1;
+            self.endpoint.counters.dropped_unknown_qp += 1;
         }
     }
 }

@@ -1,14 +1,11 @@
 //! Packets and the passing of time.
 
-use bytes::Bytes;
+use std::net::SocketAddr;
 
 use super::Engine;
-use crate::proto::qp::nak;
 use crate::proto::time::earliest;
-use crate::proto::{Arrival, QpState, Time};
-use crate::wire::{
-    self, AckStatus, Backoff, Body, DecodeError, Followers, Header, NakCode, Packet,
-};
+use crate::proto::{Arrival, PortPair, Time};
+use crate::wire::{self, Body, DecodeError, Followers, Header, Packet, is_link_local};
 
 impl Engine {
     /// Takes one UDP payload. Whatever is wrong with it is counted and changes nothing else.
@@ -25,7 +22,7 @@ impl Engine {
     ) {
         match decoded {
             Ok(packet) => self.handle_packet(now, arrival, packet),
-            Err(error) => self.counters.count_undecodable(*error),
+            Err(error) => self.count_undecodable(*error),
         }
     }
 
@@ -55,17 +52,16 @@ impl Engine {
     }
 
     fn handle_run(&mut self, arrival: &Arrival, leader: &Header, run: Followers<'_>) -> u16 {
-        let qp = self.qps.get_mut(&leader.dst_qp).filter(|qp| qp.peer() == Some(leader.src_qp));
-        qp.map_or(0, |qp| qp.on_run(&mut self.host, arrival, leader, run))
+        self.qps.receiver_of(leader).map_or(0, |qp| qp.on_run(&mut self.host, arrival, leader, run))
     }
 
     /// Takes a packet that is decoded already, or that never was encoded.
     pub fn handle_packet(&mut self, now: Time, arrival: &Arrival, packet: &Packet<'_>) {
         self.advance(now);
         let header = &packet.header;
-        match (self.qps.get_mut(&header.dst_qp), &header.body) {
+        match (self.qps.receiver_of(header), &header.body) {
             (_, Body::Datagram(datagram)) => self.handle_ud(arrival, packet, datagram),
-            (Some(qp), _) if qp.peer() == Some(header.src_qp) => {
+            (Some(qp), _) => {
                 qp.on_packet(&mut self.host, arrival, packet);
                 self.settle();
             }
@@ -74,41 +70,21 @@ impl Engine {
         }
     }
 
-    /// A packet that belongs to no connection (5.2.3, 5.2.4, 5.2.6).
-    fn handle_stranger(&mut self, arrival: &Arrival, header: &Header) {
-        let mut status = AckStatus::Hrnr(Backoff::at_least(self.profile.rnr.hrnr_backoff));
-        match self.qps.get_mut(&header.dst_qp).map(|qp| qp.on_stranger(header)) {
-            None => self.counters.dropped_unknown_qp += 1,
-            Some(None) => return,
-            Some(Some(QpState::Error)) => status = AckStatus::Nak(NakCode::OperationalError),
-            Some(Some(_)) => {}
-        }
-        if let Body::Data(data) = &header.body
-            && data.meth.ack_request
-        {
-            self.answer_stranger(arrival, header.reply(Body::Ack(nak(&data.meth, status))), &[]);
-        }
+    /// For a device that authenticates senders: whether the one that listens at `peer` on our `port` may send a packet with `header`. A
+    /// connection takes packets only from the device that it is connected to. Anybody may send one
+    /// that belongs to no connection.
+    pub(crate) fn admits(&self, header: &Header, port: u8, peer: SocketAddr) -> bool {
+        let qp = self.qps.get(header.dst_qp).filter(|qp| qp.peer() == Some(header.src_qp));
+        let is_peer = |PortPair { local, addr, .. }| {
+            (addr.ip(), addr.port()) == (peer.ip(), peer.port())
+                // On another link, the same link-local address is another device's.
+                && (local == port || !is_link_local(peer.ip()))
+        };
+        qp.is_none_or(|qp| self.host.peers[qp.peer_id()].pairs.iter().any(is_peer))
     }
 
-    /// Queues an answer if the rate limit allows one, and says whether it did.
-    pub(super) fn answer_stranger(
-        &mut self,
-        arrival: &Arrival,
-        answer: Header,
-        payload: &[u8],
-    ) -> bool {
-        let host = &mut self.host;
-        if !self.strangers.allows(host.now, payload.len()) {
-            self.counters.replies_suppressed += 1;
-            return false;
-        }
-        let route = host.route_back(
-            arrival,
-            host.addressing.port_of(answer.dst_qp),
-            self.profile.packets.ack_dscp,
-        );
-        host.notify(route, answer, Bytes::copy_from_slice(payload), &mut self.counters);
-        true
+    pub(crate) fn count_undecodable(&mut self, error: DecodeError) {
+        self.endpoint.counters.count_undecodable(error);
     }
 
     /// Acts on every deadline that has come.
@@ -116,20 +92,20 @@ impl Engine {
         self.advance(now);
         let now = self.host.now;
         while let Some(num) = self.host.agenda.next_held_ack(now) {
-            if let Some(qp) = self.qps.get_mut(&num) {
+            if let Some(qp) = self.qps.get_mut(num) {
                 qp.on_ack_delay(&mut self.host);
             }
         }
         if self.host.surveys.deadline().is_some_and(|due| due <= now) {
-            self.run_surveys(now);
+            self.prober.on_timer(&mut self.endpoint, &mut self.host);
         }
         // Bounded, in case a queue pair asks to be called again at once.
         for _ in 0..self.host.agenda.timer_count() {
             let Some(num) = self.host.agenda.next_timer(now) else { break };
-            if let Some(qp) = self.qps.get_mut(&num) {
+            if let Some(qp) = self.qps.get_mut(num) {
                 qp.on_timer(&mut self.host);
             }
-            self.retire_if_quiet(num);
+            self.qps.retire_if_quiet(&mut self.host, num);
         }
         self.settle();
     }

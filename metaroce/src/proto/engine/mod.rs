@@ -1,32 +1,24 @@
 //! The engine: one device's queue pairs and what they share.
 //!
-//! Its methods are grouped by file: `objects` creates and destroys things, `work` posts and
-//! polls, `input` takes packets and time, and `output` gives packets. `datagrams` has the
-//! calls of unreliable queue pairs; `echo`, `directory` and `surveys` have those that need no
-//! queue pair.
+//! It keeps next to no state itself, and passes each call to its parts. The calls are grouped by
+//! file: `objects` and `regions` create and destroy things, `work` posts and polls, `input` takes
+//! packets and time, and `output` gives packets. `datagrams` has the calls of unreliable queue
+//! pairs, and `unconnected` those that need no queue pair.
 
-mod binding;
 mod datagrams;
-mod directory;
-mod echo;
 mod input;
 mod objects;
 mod output;
 mod regions;
-mod surveys;
+mod unconnected;
 mod work;
 
-use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
-
-pub use self::echo::{EchoReply, EchoRequest};
 pub use self::work::Notification;
 
-use self::directory::Directory;
 use super::agenda::Agenda;
 use super::cc::RateSharing;
 use super::host::Host;
@@ -35,11 +27,10 @@ use super::notices::Notices;
 use super::peer::Peers;
 use super::port::{LocalPorts, Pins};
 use super::qp::{Qp, Turn};
-use super::qp_numbers::QpNumbers;
-use super::rate_limit::RateLimit;
+use super::qp_table::QpTable;
 use super::survey::Surveys;
-use super::ud::UdQp;
-use super::{Addressing, Counters, EngineStats, Error, Event, QpStats, Time, WcStatus, limits};
+use super::unconnected::{Directory, Echoes, Endpoint, Prober};
+use super::{Addressing, EngineStats, Error, Event, QpStats, Time, WcStatus, limits};
 use crate::profile::Profile;
 use crate::wire::{DEFAULT_UDP_PORT, Mtu, PortSet, QpNum};
 
@@ -133,28 +124,13 @@ impl EngineConfig {
 #[derive(Debug)]
 pub struct Engine {
     host: Host,
-    qps: FxHashMap<QpNum, Box<Qp>>,
-    ud_qps: FxHashMap<QpNum, UdQp>,
-    addresses: Vec<IpAddr>,
-    /// The queue pairs that are destroyed and still answer retransmissions.
-    lingering: FxHashSet<QpNum>,
-    qp_numbers: QpNumbers,
-    pds: u64,
-    profile: Arc<Profile>,
-    /// The counts of the device itself, of datagram queue pairs, and of queue pairs that are gone.
-    counters: Counters,
-    /// Limits the rate of answers to senders that we have no connection with.
-    strangers: RateLimit,
-    /// A separate limit for answers to survey probes, so that a flood of other packets cannot make
-    /// a connection's set-up fail.
-    probers: RateLimit,
-    udp_port: u16,
-    promises_send_last: bool,
-    /// The answers to [`post_echo`](Self::post_echo).
-    echo_replies: VecDeque<EchoReply>,
-    /// Whether a [`Notification::Echo`] is due.
-    fresh_echo: bool,
+    qps: QpTable,
+    endpoint: Endpoint,
+    echoes: Echoes,
     directory: Directory,
+    prober: Prober,
+    /// How many protection domains there have been.
+    pds: u64,
     /// How many trains of notices or acks in a row were sent while acks or data waited.
     overtakes: u32,
     /// Kept between turns so that planning one allocates nothing.
@@ -169,7 +145,7 @@ impl Engine {
             return Err(Error::Invalid("a device needs a port, a source port and a rate"));
         }
         config.profile.validate()?;
-        let qp_numbers = config.addressing.qp_numbers(config.udp_port);
+        let numbers = config.addressing.qp_numbers(config.udp_port);
         let stores = Stores::new(config.seed);
         let salt = stores.regions.public_hash();
         Ok(Self {
@@ -177,6 +153,7 @@ impl Engine {
                 now: Time::ZERO,
                 stores,
                 ports: LocalPorts::new(config.ports as u8, config.port_gbps, config.entropy_values),
+                addresses: config.addresses,
                 addressing: config.addressing,
                 sharing: RateSharing::new(config.sender_period),
                 receive_gbps: config.receive_gbps,
@@ -188,21 +165,12 @@ impl Engine {
                 notices: Notices::default(),
                 agenda: Agenda::default(),
             },
-            qps: FxHashMap::default(),
-            ud_qps: FxHashMap::default(),
-            addresses: config.addresses,
-            lingering: FxHashSet::default(),
-            qp_numbers: QpNumbers::new(qp_numbers, salt),
-            pds: 0,
-            profile: config.profile,
-            counters: Counters::default(),
-            strangers: RateLimit::default(),
-            probers: RateLimit::default(),
-            udp_port: config.udp_port,
-            promises_send_last: false,
-            echo_replies: VecDeque::new(),
-            fresh_echo: false,
+            qps: QpTable::new(numbers.start + 1..numbers.end, salt),
+            endpoint: Endpoint::new(QpNum(numbers.start), config.profile),
+            echoes: Echoes::default(),
             directory: Directory::default(),
+            prober: Prober::new(config.udp_port),
+            pds: 0,
             overtakes: 0,
             turn: Turn::default(),
         })
@@ -215,8 +183,7 @@ impl Engine {
 
     /// A queue pair that the application still has, and the host for it to work with.
     fn qp(&mut self, qp: QpNum) -> Result<(&mut Qp, &mut Host), Error> {
-        let qp = self.qps.get_mut(&qp).filter(|qp| !qp.is_destroyed());
-        Ok((qp.ok_or(Error::NotFound("queue pair"))?, &mut self.host))
+        Ok((self.qps.live_mut(qp).ok_or(Error::NotFound("queue pair"))?, &mut self.host))
     }
 
     /// Ends each call: serves what queue pairs have asked of each other, and deals with completions
@@ -231,7 +198,7 @@ impl Engine {
 
     fn serve_calls(&mut self) {
         while let Some((num, call)) = self.host.agenda.next_call() {
-            if let Some(qp) = self.qps.get_mut(&num) {
+            if let Some(qp) = self.qps.get_mut(num) {
                 qp.on_call(&mut self.host, call);
             }
         }
@@ -243,7 +210,7 @@ impl Engine {
         while let Some((qp, tag)) = self.host.stores.overflowed.pop_front() {
             if let Ok((qp, host)) = self.qp(qp) {
                 qp.on_cq_overflow(host, tag);
-            } else if let Some(qp) = self.ud_qps.get_mut(&qp) {
+            } else if let Some(qp) = self.qps.ud_mut(qp) {
                 qp.fail(&mut self.host.stores, WcStatus::CqOverflow);
             }
         }
@@ -284,14 +251,14 @@ impl Engine {
     }
 
     fn reconsider_all(&mut self) {
-        self.qps.values_mut().for_each(|qp| qp.on_ports_changed(&mut self.host));
+        self.qps.iter_mut().for_each(|qp| qp.on_ports_changed(&mut self.host));
         self.settle();
     }
 
     /// Whether a destroyed queue pair is still answering retransmissions. A device that closes
     /// before this turns false may leave a peer without its last ack.
     pub fn is_lingering(&self) -> bool {
-        !self.lingering.is_empty()
+        self.qps.any_lingers()
     }
 
     /// The ports whose links are up.
@@ -302,7 +269,8 @@ impl Engine {
     /// A snapshot of the device. It visits every queue pair.
     pub fn stats(&self) -> EngineStats {
         let mut stats = self.census();
-        stats.qps.iter().for_each(|qp| stats.counters += self.qps[qp].counters());
+        let qps = stats.qps.iter().filter_map(|&num| self.qps.get(num));
+        qps.for_each(|qp| stats.counters += qp.counters());
         stats
     }
 
@@ -310,15 +278,12 @@ impl Engine {
     /// is for a caller that fetches those one by one, so as not to hold a busy device up.
     #[doc(hidden)] // For the monitor.
     pub fn census(&self) -> EngineStats {
-        let mut counters = self.counters.clone();
-        self.lingering.iter().for_each(|qp| counters += self.qps[qp].counters());
+        let mut counters = self.qps.counters_of_destroyed();
+        counters += &self.endpoint.counters;
         counters.events_lost += self.host.stores.events.lost;
-        let mut qps: Vec<_> =
-            self.qps.keys().copied().filter(|qp| !self.lingering.contains(qp)).collect();
-        qps.sort_unstable();
         EngineStats {
             counters,
-            qps,
+            qps: self.qps.live_numbers(),
             regions: self.host.stores.regions.count(),
             pinned_ranges: self.host.stores.regions.pinned_ranges(),
             ports_up: self.host.ports.up,
@@ -329,6 +294,6 @@ impl Engine {
 
     /// A snapshot of one queue pair.
     pub fn qp_stats(&self, qp: QpNum) -> Option<QpStats> {
-        self.qps.get(&qp).filter(|qp| !qp.is_destroyed()).map(|qp| qp.stats(&self.host))
+        self.qps.live(qp).map(|qp| qp.stats(&self.host))
     }
 }

@@ -77,16 +77,10 @@ impl Engine {
         receives.map(|receive| receive.release(&mut stores.regions)).collect()
     }
 
-    /// A number that no queue pair of either kind has.
-    pub(super) fn draw_qp_num(&mut self) -> Result<QpNum, Error> {
-        let is_free = |num| !self.qps.contains_key(&num) && !self.ud_qps.contains_key(&num);
-        self.qp_numbers.draw(self.qps.len() + self.ud_qps.len(), is_free)
-    }
-
     /// A queue pair in state RESET, with tag zero.
     pub fn create_qp(&mut self, pd: PdId, attr: TagAttr) -> Result<QpNum, Error> {
-        let num = self.draw_qp_num()?;
-        let mut qp = Box::new(Qp::new(num, pd, self.profile.clone()));
+        let num = self.qps.draw_number()?;
+        let mut qp = Box::new(Qp::new(num, pd, self.endpoint.profile().clone()));
         qp.queues_mut().add_tag(Tag(0), attr, &mut self.host.stores)?;
         self.qps.insert(num, qp);
         Ok(num)
@@ -137,7 +131,7 @@ impl Engine {
 
     /// The state of a queue pair, or ERROR if `tag` alone is in error.
     pub fn qp_state(&self, qp: QpNum, tag: Tag) -> Option<QpState> {
-        self.qps.get(&qp).filter(|qp| !qp.is_destroyed())?.queues().tag_state(tag)
+        self.qps.live(qp)?.queues().tag_state(tag)
     }
 
     /// Destroys a tag, dropping its work without completions. The queue pair goes with its last
@@ -148,35 +142,19 @@ impl Engine {
         qp.destroy_tag(host, tag);
         if qp.is_destroyed() {
             host.stores.discards.other(qp.swap_controller(None));
-            self.lingering.insert(num);
             self.host.stores.lease_waiters.retain(|(_, waiter, _)| *waiter != num);
-            self.retire_if_quiet(num);
+            self.qps.on_destroyed(&mut self.host, num);
         }
         self.settle();
     }
 
     /// Destroys every queue pair, of either kind.
     pub fn destroy_all_qps(&mut self, now: Time) {
-        let tags = self
-            .qps
-            .iter()
-            .flat_map(|(&num, qp)| qp.queues().live_tags().map(move |tag| (num, tag)));
-        for (num, tag) in tags.collect::<Vec<_>>() {
+        for (num, tag) in self.qps.live_tags() {
             self.destroy_qp(now, num, tag);
         }
-        for num in self.ud_qps.keys().copied().collect::<Vec<_>>() {
+        for num in self.qps.ud_numbers() {
             self.destroy_ud_qp(num);
-        }
-    }
-
-    /// Forgets a destroyed queue pair that has lingered for long enough.
-    pub(super) fn retire_if_quiet(&mut self, num: QpNum) {
-        let until = self.qps.get(&num).and_then(|qp| qp.lingers_until());
-        if until.is_some_and(|until| until <= self.host.now)
-            && let Some(qp) = self.qps.remove(&num)
-        {
-            self.counters += &qp.retire(&mut self.host);
-            self.lingering.remove(&num);
         }
     }
 }

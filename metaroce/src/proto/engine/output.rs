@@ -6,6 +6,9 @@ use crate::proto::{Outlet, Payload, Time};
 /// How many trains of notices or acks may go in a row while acks or data wait. A peer can provoke
 /// answers as fast as we can send them, so strict priority would let it stop all other traffic.
 const MAX_OVERTAKES: u32 = 32;
+/// How many other queue pairs are asked to join a train of acks. Asking is far cheaper than a
+/// system call, but wasted on those that have another peer.
+const ACK_SHARERS: usize = 16;
 
 impl Engine {
     /// Gives `out` the next trains of one flow, perhaps with acks ahead of them, and says
@@ -32,11 +35,23 @@ impl Engine {
         true
     }
 
+    /// Sends one train of acks, and says whether any was owed.
     fn send_acks(&mut self, out: &mut impl Outlet) -> bool {
-        while let Some(num) = self.host.agenda.next_to_ack() {
-            if self.qps.get_mut(&num).is_some_and(|qp| qp.send_acks(&mut self.host, true, out)) {
-                return true;
+        let (qps, host) = (&mut self.qps, &mut self.host);
+        while let Some(num) = host.agenda.next_to_ack() {
+            let Some(mut train) = qps.get_mut(num).and_then(|qp| qp.start_acks(host, true, out))
+            else {
+                continue;
+            };
+            for place in 0..ACK_SHARERS {
+                let next = host.agenda.waiting_to_ack(place).filter(|_| train.has_room());
+                let Some(num) = next else { break };
+                if let Some(qp) = qps.get_mut(num) {
+                    qp.add_acks(host, &mut train, out);
+                }
             }
+            train.send(out);
+            return true;
         }
         false
     }
@@ -44,17 +59,17 @@ impl Engine {
     fn send_data(&mut self, out: &mut impl Outlet, out_of_turn: bool) -> bool {
         while let Some(num) = self.host.agenda.next_to_send() {
             let host = &mut self.host;
-            if out_of_turn && let Some(qp) = self.qps.get_mut(&num) {
-                // Data is going ahead of acks, but the ack of a request must still precede its
-                // reply.
-                qp.send_acks(host, false, out);
+            // Even if data goes ahead of acks, the ack of a request must precede its reply.
+            if out_of_turn
+                && let Some(qp) = self.qps.get_mut(num)
+                && let Some(acks) = qp.start_acks(host, false, out)
+            {
+                acks.send(out);
             }
-            let sent = match self.qps.get_mut(&num) {
+            let sent = match self.qps.get_mut(num) {
                 Some(qp) => qp.transmit(host, &mut self.turn, out),
-                None => self
-                    .ud_qps
-                    .get_mut(&num)
-                    .is_some_and(|qp| qp.transmit(host, &mut self.counters, out)),
+                None => (self.qps.ud_mut(num))
+                    .is_some_and(|qp| qp.transmit(host, &mut self.endpoint.counters, out)),
             };
             self.settle();
             if sent {

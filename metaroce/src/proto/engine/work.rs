@@ -100,7 +100,7 @@ impl Engine {
         } else if std::mem::take(&mut stores.regions.unpinned) {
             Some(Notification::RangeFree)
         } else {
-            std::mem::take(&mut self.fresh_echo).then_some(Notification::Echo)
+            self.endpoint.take_answered().then_some(Notification::Echo)
         }
     }
 }

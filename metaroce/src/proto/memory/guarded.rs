@@ -9,7 +9,7 @@ use super::{Memory, OwnedMemory};
 use crate::proto::Error;
 use crate::wire::Key;
 
-/// The most that one call into a `Memory` copies: the largest payload of a packet.
+/// Longer copies are cut into calls of this size, since the device is locked during each.
 pub(super) const MAX_COPY: usize = 4096;
 
 /// A call into a `Memory` returned an error or panicked.

@@ -7,7 +7,7 @@ use super::attr::{QpState, RtrAttr};
 use super::context::{Context, Sign};
 use super::counterpart::{Counterpart, GOODBYE};
 use super::echoes::{self, Echoes};
-use super::intake::Intake;
+use super::intake::{AckTrain, Intake};
 use super::liveness::{Activity, Liveness};
 use super::lives::PastLives;
 use super::queues::FollowUps;
@@ -346,9 +346,21 @@ impl Connection {
         }
     }
 
-    /// Sends one train of acks, and says whether any was owed.
-    pub(super) fn send_acks(&mut self, cx: &mut Context<'_>, out: &mut impl Outlet) -> bool {
-        self.intake.send_acks(cx, out)
+    pub(super) fn start_acks(
+        &mut self,
+        cx: &mut Context<'_>,
+        out: &mut impl Outlet,
+    ) -> Option<AckTrain> {
+        self.intake.start_acks(cx, out)
+    }
+
+    pub(super) fn add_acks(
+        &mut self,
+        cx: &mut Context<'_>,
+        train: &mut AckTrain,
+        out: &mut impl Outlet,
+    ) {
+        self.intake.add_acks(cx, train, out);
     }
 
     /// Takes a turn, and says whether it sent anything.

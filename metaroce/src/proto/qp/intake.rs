@@ -62,6 +62,25 @@ fn count_arrival(counters: &mut Counters, meth: &Meth, screening: Screening, fre
     }
 }
 
+/// Acks that an outlet has been given and is yet to send.
+#[derive(Debug)]
+#[must_use]
+pub(crate) struct AckTrain {
+    route: Route,
+    /// How many more may join.
+    room: u16,
+}
+
+impl AckTrain {
+    pub(crate) fn has_room(&self) -> bool {
+        self.room > 0
+    }
+
+    pub(crate) fn send(self, out: &mut impl Outlet) {
+        out.send(&self.route);
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Intake {
     receiver: Receiver,
@@ -323,28 +342,39 @@ impl Intake {
         self.receiver.due().iter().chain(held).for_each(|flow| self.ack_now(cx, flow));
     }
 
-    /// Sends one train of acks, and says whether any was owed. Routine acks that go the same way
-    /// share it.
-    pub(super) fn send_acks(&mut self, cx: &mut Context<'_>, out: &mut impl Outlet) -> bool {
-        let Some(first) = self.receiver.due().first_from(0) else { return false };
+    /// Starts a train with the first ack that is owed, if any.
+    pub(super) fn start_acks(
+        &mut self,
+        cx: &mut Context<'_>,
+        out: &mut impl Outlet,
+    ) -> Option<AckTrain> {
+        let first = self.receiver.due().first_from(0)?;
         let shares = self.receiver.routine_arrival(first).is_some();
-        let Some((route, header)) = self.take_ack_header(cx, first) else { return true };
+        let (route, header) = self.take_ack_header(cx, first)?;
         out.push(&header, Payload::EMPTY);
-        let mut room =
-            if shares && out.coalesces(route.port) { cx.profile.flows.train - 1 } else { 0 };
+        let room = if shares && out.coalesces(route.port) { cx.profile.flows.train - 1 } else { 0 };
+        let mut train = AckTrain { route, room };
+        self.add_acks(cx, &mut train, out);
+        Some(train)
+    }
+
+    /// Adds the routine acks that go the way of `train`.
+    pub(super) fn add_acks(
+        &mut self,
+        cx: &mut Context<'_>,
+        train: &mut AckTrain,
+        out: &mut impl Outlet,
+    ) {
         for flow in self.receiver.due().iter() {
-            let same_way =
-                |from: Arrival| from.port == route.port && from.from.ip() == route.to.ip();
-            if room > 0
+            let same_way = |from| cx.route_back(&from).is_beside(&train.route);
+            if train.has_room()
                 && self.receiver.routine_arrival(flow).is_some_and(same_way)
                 && let Some((_, header)) = self.take_ack_header(cx, flow)
             {
                 out.push(&header, Payload::EMPTY);
-                room -= 1;
+                train.room -= 1;
             }
         }
-        out.send(&route);
-        true
     }
 
     /// Called before data goes on `route`. Returns the held ack if it can go as the last packet of
@@ -358,7 +388,7 @@ impl Intake {
         out: &mut impl Outlet,
     ) -> Option<Header> {
         let (back, header) = self.take_ack_header(cx, self.receiver.held()?.0)?;
-        if (back.port, back.to, back.tos >> 2) == (route.port, route.to, route.tos >> 2)
+        if back.is_beside(route)
             && out.coalesces(route.port)
             && shape.is_some_and(|shape| shape.has_tail_room(header.packet_len(0)))
         {

@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub(crate) use attr::check_pairs;
 pub use attr::{Psn, QpState, RtrAttr, RtsAttr, TagAttr, Transition};
 pub(crate) use echoes::echo_response;
-pub(crate) use intake::nak;
+pub(crate) use intake::{AckTrain, nak};
 pub(crate) use sender::Turn;
 
 use self::connection::Connection;
@@ -323,17 +323,27 @@ impl Qp {
         self.handle(host, |connection, cx| connection.on_ack_delay(cx));
     }
 
-    /// Sends one train of acks, `in_turn` or ahead of its data, and says whether any was owed.
-    pub(crate) fn send_acks(
+    /// Starts a train with the acks that it owes, if any: `in_turn`, or ahead of its data.
+    pub(crate) fn start_acks(
         &mut self,
         host: &mut Host,
         in_turn: bool,
         out: &mut impl Outlet,
-    ) -> bool {
+    ) -> Option<AckTrain> {
         if in_turn {
             self.ticket.acks_served();
         }
-        self.handle(host, |connection, cx| connection.send_acks(cx, out))
+        self.handle(host, |connection, cx| connection.start_acks(cx, out))
+    }
+
+    /// Adds to another queue pair's `train` the acks that can share it.
+    pub(crate) fn add_acks(
+        &mut self,
+        host: &mut Host,
+        train: &mut AckTrain,
+        out: &mut impl Outlet,
+    ) {
+        self.handle(host, |connection, cx| connection.add_acks(cx, train, out));
     }
 
     /// Takes a turn, and says whether it sent anything.
