@@ -1,6 +1,6 @@
 """Trains a small model on all ranks.
 
-pip install ./metaroce-verbs/python
+pip install torch numpy ./metaroce-verbs/python
 torchrun --nproc-per-node 2 examples/train.py
 """
 
