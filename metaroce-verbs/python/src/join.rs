@@ -7,7 +7,7 @@ use std::thread;
 
 use metaroce_collectives::{self as collectives, Options, Store};
 use metaroce_verbs::{Keys, Profiles, parse_planes};
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -15,7 +15,7 @@ use crate::error::{Seconds, raise, usage};
 use crate::process::interruptibly;
 
 /// The fields of `metaroce.Options`.
-#[derive(Default, FromPyObject)]
+#[derive(Default)]
 pub(crate) struct Settings {
     planes: Option<Planes>,
     profiles: Option<PathBuf>,
@@ -28,6 +28,35 @@ pub(crate) struct Settings {
 enum Planes {
     Text(String),
     List(Vec<String>),
+}
+
+impl FromPyObject<'_, '_> for Settings {
+    type Error = PyErr;
+
+    fn extract(options: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        let seconds = "a number of seconds from 0 up";
+        Ok(Self {
+            planes: field(&options, "planes", "a string or a list of strings")?,
+            profiles: field(&options, "profiles", "a path")?,
+            key_file: field(&options, "key_file", "a path")?,
+            timeout: field(&options, "timeout", seconds)?,
+            setup_timeout: field(&options, "setup_timeout", seconds)?,
+        })
+    }
+}
+
+/// The field `name`, or an error that says what is `due`. PyO3's own would name Rust's types.
+fn field<'py, T: FromPyObjectOwned<'py>>(
+    options: &Bound<'py, PyAny>,
+    name: &str,
+    due: &str,
+) -> PyResult<T> {
+    let Some(value) = options.getattr_opt(name)? else {
+        let kind = options.get_type().qualname()?;
+        return Err(PyTypeError::new_err(format!("options must be metaroce.Options, not {kind}")));
+    };
+    let unfit = |_| PyTypeError::new_err(format!("the option {name} must be {due}, not {value:?}"));
+    value.extract().map_err(unfit)
 }
 
 impl Settings {

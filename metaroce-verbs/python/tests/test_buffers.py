@@ -7,6 +7,7 @@ import subprocess
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -129,6 +130,18 @@ def test_a_bad_argument_is_refused():
     alone.close()
     with pytest.raises(RuntimeError, match="closed"):
         alone.barrier()
+
+
+def test_a_bad_option_is_named():
+    for message, options in {
+        "must be metaroce.Options, not dict": {"planes": "lo"},
+        "planes must be a string or a list of strings, not 2": Options(planes=2),
+        "key_file must be a path, not True": Options(key_file=True),
+        "timeout must be a number of seconds.*timedelta": Options(timeout=timedelta(seconds=5)),
+        "setup_timeout must be a number of seconds from 0 up, not -1": Options(setup_timeout=-1),
+    }.items():
+        with pytest.raises(TypeError, match=message):
+            Communicator.loopback(1, options)
 
 
 def test_an_error_of_the_store_reaches_the_caller():
