@@ -36,6 +36,9 @@ fn close(py: Python<'_>, slot: &Slot) {
 }
 
 /// One rank's handle on a group of ranks. All make the same collective calls in the same order.
+///
+/// An `op` is "sum", "average", "product", "min", "max", "and", "or" or "xor". Each call returns a
+/// `Handle`, and with `block=False` does so at once. `timeout` is in seconds.
 #[pyclass(frozen, module = "metaroce")]
 pub(crate) struct Communicator {
     slot: Arc<Slot>,
@@ -352,6 +355,7 @@ impl Communicator {
 
     /// Sends `data` to rank `to`, for a receive with this `tag`.
     #[pyo3(signature = (data, to, tag=Natural(0), *, block=true, timeout=None))]
+    #[pyo3(text_signature = "($self, data, to, tag=0, *, block=True, timeout=None)")]
     fn send(
         &self,
         py: Python<'_>,
@@ -369,6 +373,7 @@ impl Communicator {
     /// Takes the oldest message with this `tag` from rank `source`, or with None from any rank. It
     /// must have the buffer's type, and may be shorter.
     #[pyo3(signature = (buffer, source=None, tag=Natural(0), *, block=true, timeout=None))]
+    #[pyo3(text_signature = "($self, buffer, source=None, tag=0, *, block=True, timeout=None)")]
     fn receive(
         &self,
         py: Python<'_>,

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import inspect
 import os
 import subprocess
 import sys
@@ -184,3 +185,9 @@ else:
     outputs = [rank.communicate(timeout=60)[0] for rank in ranks]
     assert outputs == [b"last words rank 1 left without calling this collective\n", b""]
     assert [rank.returncode for rank in ranks] == [0, 0]
+
+
+def test_help_shows_every_default():
+    for name, method in inspect.getmembers(Communicator, inspect.isroutine):
+        if not name.startswith("_"):
+            assert "Ellipsis" not in str(inspect.signature(method)), name
