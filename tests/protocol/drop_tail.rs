@@ -286,6 +286,65 @@ fn a_queue_that_many_flows_keep_full_is_not_taken_for_a_longer_route() {
     }));
 }
 
+#[test]
+fn our_own_turns_are_not_taken_for_a_queue_on_a_lossy_path_of_some_milliseconds() {
+    let cases = [
+        (200.0, 2, 0.01, 0.9),
+        (200.0, 4, 0.05, 0.9),
+        (200.0, 4, 0.002, 0.75),
+        (1000.0, 2, 0.002, 0.75),
+    ];
+    judge(cases.map(|(mbps, rtt, loss, least)| {
+        let mut link = Link::new(mbps, 256 * KB, ms(rtt));
+        link.net.planes[0].loss = loss;
+        link.send_from(1, 1);
+        link.run(link.scaled(3.0));
+        let share = link.share(link.scaled(6.0));
+        (share > least, format!("{mbps} Mbit/s, {rtt} ms, {loss} lost: {share:.2}"))
+    }));
+}
+
+/// A long path of 200 Mbit/s that has been filled.
+fn filled() -> Link {
+    let mut link = Link::new(200.0, 256 * KB, ms(40));
+    link.send_from(1, 1);
+    link.run(ms(2000));
+    link
+}
+
+#[test]
+fn a_link_that_slows_down_stays_busy_while_its_losses_are_repaired() {
+    let mut link = filled();
+    (link.net.planes[0].gbps, link.mbps) = (0.01, 10.0);
+    link.run(ms(1000));
+    let share = link.share(ms(3000));
+    judge([(share > 0.7, format!("{share:.2}"))]);
+}
+
+#[test]
+fn a_long_path_regains_most_of_its_rate_soon_after_a_bad_spell() {
+    judge([(0.01, 0.0), (0.2, 0.6)].map(|(gbps, loss)| {
+        let mut link = filled();
+        for (gbps, loss) in [(gbps, loss), (0.2, 0.0)] {
+            link.net.each_plane(|plane| (plane.gbps, plane.loss) = (gbps, loss));
+            link.run(ms(3000));
+        }
+        let share = link.share(ms(1000));
+        (share > 0.6, format!("after {gbps} Gbit/s with {loss} lost: {share:.2}"))
+    }));
+}
+
+#[test]
+fn slow_planes_do_not_hold_a_fast_one_back() {
+    let setup = Setup { planes: 3, mtu: Mtu::Mtu1024, ..Setup::default() };
+    let mut link = Link::with(setup, 200.0, 256 * KB, ms(40));
+    (link.net.planes[1].gbps, link.net.planes[2].delay) = (0.01, ms(50));
+    link.send_from(1, 1);
+    link.run(ms(1000));
+    let of_the_fast_one = 3.0 * link.share(ms(1000));
+    judge([(of_the_fast_one > 0.95, format!("{of_the_fast_one:.2}"))]);
+}
+
 fn four_planes(mbps: f64, mtu: Mtu) -> Link {
     Link::with(Setup { planes: 4, mtu, ..Setup::default() }, mbps, 1000 * KB, us(100))
 }

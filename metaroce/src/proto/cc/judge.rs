@@ -33,6 +33,7 @@ const PRIOR: f64 = 32.0;
 const MAX_KEPT: f64 = 0.9;
 /// After this many round trips without a queue, a path is taken to have spare capacity.
 const CALM_ROUNDS: u32 = 8;
+const LOSS_REMEMBERED: Duration = Duration::from_secs(1);
 /// The losses that may come together by chance.
 const CLUSTER: f64 = 5.0;
 /// While a queue keeps the rate from being measured, it halves in this time, or in so many round
@@ -67,6 +68,8 @@ pub(super) struct LossJudge {
     floor: Duration,
     /// How many more losses are excused.
     credit: f64,
+    /// When the latest packet that was lost had been sent.
+    lost_at: Option<Time>,
     plateau: Plateau,
 }
 
@@ -87,6 +90,7 @@ impl Default for LossJudge {
             halved_at: Time::ZERO,
             floor: least,
             credit: CLUSTER,
+            lost_at: None,
             plateau: Plateau::new(Duration::ZERO, Time::ZERO),
         }
     }
@@ -106,17 +110,28 @@ impl LossJudge {
         self.queue <= self.noise && self.queue_at.is_some_and(|at| at <= sent_at + self.lag)
     }
 
+    pub(super) fn has_lost_lately(&self, now: Time) -> bool {
+        self.lost_at.is_some_and(|at| now - at < LOSS_REMEMBERED)
+    }
+
+    /// Shortens a `burst` of sending so that the queue which it makes passes for noise, unless there
+    /// is a longer queue anyway.
+    pub(super) fn unnoticed(&self, burst: Duration) -> Duration {
+        if self.queue <= burst + self.noise { burst.min(self.noise / 2) } else { burst }
+    }
+
     /// The round trip that counts as having no queue. It falls if a much shorter one is seen.
     pub(super) fn floor(&self) -> Duration {
         self.floor
     }
 
-    /// Whether the path had spare capacity when a packet was `sent_at`, so that only its own loss
-    /// keeps the window small. That needs a measured loss rate, or else two losses and a long time
-    /// without any queue.
-    pub(super) fn has_spare_capacity(&self, sent_at: Time) -> bool {
+    /// Whether the path had spare capacity when a packet was `sent_at`, so that only loss keeps the
+    /// window small. That needs a measured loss rate. Or else it needs a long time without any
+    /// queue, and either two losses in it or a path that has `carried_more`.
+    pub(super) fn has_spare_capacity(&self, sent_at: Time, carried_more: bool) -> bool {
         let calm = self.queue_at.is_some_and(|at| sent_at - at >= CALM_ROUNDS * self.least);
-        self.met_no_queue(sent_at) && (self.has_own_loss() || calm && self.lost >= 2.0)
+        self.met_no_queue(sent_at)
+            && (self.has_own_loss() || calm && (carried_more || self.lost >= 2.0))
     }
 
     fn has_own_loss(&self) -> bool {
@@ -199,6 +214,7 @@ impl LossJudge {
 
     /// Counts the loss of a packet that was `sent_at`, and says whether it shows congestion.
     pub(super) fn on_loss(&mut self, sent_at: Time) -> bool {
+        self.lost_at = self.lost_at.max(Some(sent_at));
         let excused = self.excused(sent_at) > 0.0 && self.credit >= 1.0;
         if excused {
             self.credit -= 1.0;

@@ -14,11 +14,16 @@ use crate::proto::flow::Rtt;
 const MIN_WINDOW: f64 = 1.0 / 16.0;
 /// The longest such pause. It is well short of any timeout.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
-/// A path with loss of its own and no queue grows by this share in each round trip.
+/// A path with no queue grows by this share in each round trip: if it has loss of its own, or until
+/// it has regained the second share of its peak.
 const REFILL: f64 = 0.125;
+const REGAINED: f64 = 0.7;
 /// The round trips that a [`Trial`] lasts, and those from one to the next.
 const TRIAL_ROUNDS: u32 = 2;
 const ROUNDS_BETWEEN_TRIALS: u32 = 48;
+/// A loss deepens a cut only if its packet left within so many round trips. Older ones are a backlog
+/// that is being repaired, which a window that they held down would take seconds to do.
+const FLOOD_ROUNDS: u32 = 10;
 /// A window that loss leaves with less than this share of itself starts afresh.
 const FAR_BELOW: f64 = 0.25;
 /// A smaller window has one packet in flight, so that a round trip is one loss or one ack.
@@ -90,6 +95,8 @@ struct Trial {
 pub(crate) struct PathWindow {
     window: f64,
     initial: u32,
+    /// The most that a cut has ever left.
+    peak: f64,
     /// `None` in slow start, while the window doubles each round trip.
     growth: Option<Cubic>,
     judge: LossJudge,
@@ -114,6 +121,7 @@ impl PathWindow {
         Self {
             window: first.into(),
             initial,
+            peak: 0.0,
             growth: None,
             judge: LossJudge::default(),
             rtt: None,
@@ -160,8 +168,16 @@ impl PathWindow {
         } else {
             f64::MAX
         };
+        // While it matters whether there is a queue, a turn must not be long enough to look like one.
+        let is_judged = self.is_regaining() || self.judge.has_lost_lately(now);
+        let burst = if is_judged { self.judge.unnoticed(BURST) } else { BURST };
         let queued = sent_in(self.judge.queue() / BURST_DIVISOR).min(QUEUED_TURN);
-        most.min(sent_in(BURST).max(queued)).min(room + self.window / 4.0).max(1.0) as u16
+        most.min(sent_in(burst).max(queued)).min(room + self.window / 4.0).max(1.0) as u16
+    }
+
+    /// Whether cuts have left it with much less than it once had.
+    fn is_regaining(&self) -> bool {
+        self.window < REGAINED * self.peak
     }
 
     /// A packet that was sent at `sent_at` is sent again because its ack is overdue. That is more
@@ -247,7 +263,11 @@ impl PathWindow {
             self.window += if grows { clean * (gains.epsilon / self.window).min(1.0) } else { 0.0 };
             self.grow_from_here(now);
         } else if grows {
-            let refills = self.judge.has_spare_capacity(delivery.sent_at);
+            let refills = self.judge.has_spare_capacity(delivery.sent_at, self.is_regaining());
+            if refills && self.is_regaining() && self.growth.is_some() {
+                // Or the window would stand still afterwards, until the old curve had caught up.
+                self.grow_from_here(now);
+            }
             let least = self.window + if refills { REFILL * clean } else { 0.0 };
             let deep = self.judge.is_mostly_queue() || self.judge.joined_a_queue();
             self.window = match &mut self.growth {
@@ -272,7 +292,8 @@ impl PathWindow {
             let (from, losses) = (cut.undo.0, f64::from(cut.losses));
             // A window that is many times too large falls to what got through. Cut by cut, that
             // would take many round trips of heavy loss.
-            if self.judge.note_flood(losses, from) {
+            let is_news = self.rtt.is_none_or(|rtt| now - sent_at < FLOOD_ROUNDS * rtt.smoothed());
+            if self.judge.note_flood(losses, from) && is_news {
                 self.window = self.window.min((from - losses).max(FEW));
                 // That may have been an outage, so from far below it doubles again.
                 if self.window < FAR_BELOW * from {
@@ -290,6 +311,7 @@ impl PathWindow {
         let usual = if doubling || from < 1.0 { 0.5 } else { KEPT };
         self.window = (from * self.judge.share_to_keep().map_or(usual, |share| share.max(usual)))
             .max(MIN_WINDOW);
+        self.peak = self.peak.max(self.window);
         // Packets before the first ack leave unpaced, so their loss says little about our fair
         // share, and does not end slow start.
         if self.first_ack_at.is_some_and(|first| sent_at >= first) {

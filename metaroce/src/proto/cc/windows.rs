@@ -319,7 +319,7 @@ impl Windows {
     fn claimant(&mut self, acked: FlowId, slow: bool) -> Option<FlowId> {
         let eligible =
             !(slow && self.skip_slow) && self.fwnd(acked) > 0 && self.headroom(acked) > 0;
-        self.bootstrapping().or(eligible.then_some(acked))
+        self.bootstrapping(self.headroom(acked) == 0).or(eligible.then_some(acked))
     }
 
     /// With no growth to hand out, a new flow is fed from a larger one, and flows that the cap
@@ -331,7 +331,7 @@ impl Windows {
             let moved = self.fwnd(donor).min(self.headroom(recipient));
             self.set(donor, self.fwnd(donor) - moved);
             self.set(recipient, self.fwnd(recipient) + moved);
-        } else if let Some(chosen) = self.bootstrapping()
+        } else if let Some(chosen) = self.bootstrapping(false)
             && self.fwnd(donor) > self.fwnd(chosen) + 1
         {
             self.transfer(donor, chosen, 1);
@@ -340,13 +340,14 @@ impl Windows {
         }
     }
 
-    /// The flow that is being brought up, choosing the next one when there is window for it.
-    fn bootstrapping(&mut self) -> Option<FlowId> {
+    /// The flow that is being brought up, choosing the next one when there is window for it, or
+    /// when a flow is `full`. Otherwise narrow flows on slow planes would limit the fast plane too.
+    fn bootstrapping(&mut self, full: bool) -> Option<FlowId> {
         // With many port pairs and little window, each gets its share before any gets a burst.
         let share = (self.total / self.essential.max(1) as u32).clamp(1, self.burst.into());
         if self.chosen.is_none_or(|chosen| u32::from(self.fwnd(chosen)) >= share) {
             let each = if self.active < self.spread { self.average } else { self.wide() };
-            let affordable = each * (self.active + 1) < self.total;
+            let affordable = full || each * (self.active + 1) < self.total;
             let lowest =
                 self.inactive.first_from(0).filter(|&flow| affordable || flow < self.essential);
             self.chosen = lowest.map(|flow| FlowId(flow as u16));
