@@ -161,6 +161,7 @@ impl Connection {
     pub async fn close(&self) -> Result<()> {
         self.link().update(|session| session.close());
         self.closed().await?;
+        self.link().update(|session| session.leave());
         self.flush().await
     }
 

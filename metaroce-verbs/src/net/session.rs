@@ -127,6 +127,12 @@ impl Session {
         }
     }
 
+    /// Gives up the queue pair of a connection that has ended. A device that closes then waits
+    /// while that lingers, so the peer gets its last ack even if the process is about to exit.
+    pub(super) fn leave(&mut self) {
+        self.phase = Phase::Gone;
+    }
+
     pub(super) fn outbox(&self) -> &Outbox {
         &self.outbox
     }
@@ -152,6 +158,11 @@ impl Session {
             (WcStatus::Success, Tag(0)) => return self.on_ack(wc.wr_id),
             (WcStatus::Success, _) => self.on_piece(wc),
             (_, Tag(1..)) if is_refusal => self.on_piece(wc),
+            // The peer has all our messages, and may have exited as soon as it saw their end.
+            _ if self.phase == Phase::Asking => {
+                self.conclude(Ok(()), &Error::Closed);
+                return self.leave();
+            }
             (status, _) => Err(Error::Lost(status)),
         };
         if let Err(error) = outcome {

@@ -1,10 +1,14 @@
 //! The ways in which a connection ends.
 
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use metaroce_verbs::net::Error;
 
+use super::relayed::relayed;
 use super::*;
+use crate::relay::{Fate, Relay};
 
 #[test]
 fn a_close_delivers_what_was_sent_and_is_no_error_at_either_end() {
@@ -83,4 +87,36 @@ fn a_lost_peer_is_an_error_with_nothing_under_way_and_for_all_that_waits() {
             assert_eq!(a.close().await, Err(lost));
         });
     }
+}
+
+/// A connection that has carried a message, and from then on loses the packets that `loses` picks.
+async fn failing(loses: fn(&[u8]) -> bool) -> (Connection, Connection, Relay) {
+    let has_failed = Arc::new(AtomicBool::new(false));
+    let seen = Arc::clone(&has_failed);
+    let judge = move |packet: &[u8]| {
+        if seen.load(Ordering::Relaxed) && loses(packet) { Fate::Lose } else { Fate::Pass }
+    };
+    let (a, b, relay) = relayed(judge).await;
+    a.send("all").await.unwrap();
+    a.flush().await.unwrap();
+    has_failed.store(true, Ordering::Relaxed);
+    (a, b, relay)
+}
+
+#[test]
+fn a_close_succeeds_if_the_peer_has_every_message_and_then_vanishes() {
+    run(async {
+        let (a, _b, _relay) = failing(|_| true).await;
+        assert_eq!(a.close().await, Ok(()));
+    });
+}
+
+#[test]
+fn an_end_that_has_closed_lingers_with_its_device_and_not_in_the_background() {
+    run(async {
+        let (a, b, _relay) = failing(metaroce::wire::is_ack).await;
+        let answer = async { b.closed().await.and(b.close().await) };
+        assert_eq!(tokio::join!(a.close(), answer), (Ok(()), Ok(())));
+        assert!(a.stats().is_none() && b.stats().is_none());
+    });
 }
