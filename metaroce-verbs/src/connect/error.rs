@@ -97,7 +97,7 @@ pub enum ConnectError {
     },
     /// The two queue pairs have different tags.
     #[error(
-        "one side has tags {:?} and the other {:?}; give both the same tags",
+        "one side has tags {:?} and the other {:?}; give both the same tags, or use `net` at both ends",
         numbers(.local), numbers(.remote)
     )]
     Tags {

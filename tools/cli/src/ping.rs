@@ -121,9 +121,9 @@ pub(crate) fn run(args: &Args) -> Outcome {
     let why = match context.key_mismatch() {
         Some((peer, mismatch)) => format!(": {} {mismatch}", peer.ip()),
         None if context.config().keys.is_none() => {
-            "; a device with a key answers only its holders".into()
+            "; a metaroce program must be running there, and one with a key answers only its holders".into()
         }
-        None => String::new(),
+        None => "; a metaroce program must be running there".into(),
     };
     Err(Failure::Run(format!("no answer from {silent}{why}")))
 }
