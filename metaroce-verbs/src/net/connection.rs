@@ -156,8 +156,9 @@ impl Connection {
     /// Closes the connection in good order, for all its handles.
     ///
     /// It takes no more of the peer's messages, waits for our own messages and requests to finish,
-    /// and tells the peer. It succeeds only if the peer has every message that was accepted. If the
-    /// future is dropped, the closing goes on.
+    /// and tells the peer. It succeeds only if every message that was accepted has reached the peer,
+    /// whose application may still close without receiving it. If the future is dropped, the
+    /// closing goes on.
     pub async fn close(&self) -> Result<()> {
         self.link().update(|session| session.close());
         self.closed().await?;

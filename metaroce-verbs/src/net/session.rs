@@ -127,8 +127,8 @@ impl Session {
         }
     }
 
-    /// Gives up the queue pair of a connection that has ended. A device that closes then waits
-    /// while that lingers, so the peer gets its last ack even if the process is about to exit.
+    /// Has the queue pair of a connection that has ended destroyed now. A device that closes waits
+    /// while destroyed queue pairs linger, so the peer gets its last ack even if we exit next.
     pub(super) fn leave(&mut self) {
         self.phase = Phase::Gone;
     }
@@ -158,7 +158,8 @@ impl Session {
             (WcStatus::Success, Tag(0)) => return self.on_ack(wc.wr_id),
             (WcStatus::Success, _) => self.on_piece(wc),
             (_, Tag(1..)) if is_refusal => self.on_piece(wc),
-            // The peer has all our messages, and may have exited as soon as it saw their end.
+            // `Close` is sent only once nothing of ours is under way, so a failure now loses nothing.
+            // The peer may simply have exited before its ack reached us.
             _ if self.phase == Phase::Asking => {
                 self.conclude(Ok(()), &Error::Closed);
                 return self.leave();

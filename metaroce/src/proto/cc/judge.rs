@@ -33,6 +33,7 @@ const PRIOR: f64 = 32.0;
 const MAX_KEPT: f64 = 0.9;
 /// After this many round trips without a queue, a path is taken to have spare capacity.
 const CALM_ROUNDS: u32 = 8;
+/// For this long after a loss, turns are kept too short to look like a queue.
 const LOSS_REMEMBERED: Duration = Duration::from_secs(1);
 /// The losses that may come together by chance.
 const CLUSTER: f64 = 5.0;
@@ -146,7 +147,8 @@ impl LossJudge {
     /// Whether a queue was there before us, as a round trip well below the first one shows. It may
     /// never empty, and so be far longer than it seems.
     pub(super) fn joined_a_queue(&self) -> bool {
-        self.first.is_some_and(|first| first - self.least > self.least / JOINED_DIVISOR)
+        self.first
+            .is_some_and(|first| first.saturating_sub(self.least) > self.least / JOINED_DIVISOR)
     }
 
     fn own_loss(&self) -> f64 {
@@ -201,13 +203,14 @@ impl LossJudge {
         }
     }
 
-    /// Begins the next period with `sample`.
+    /// Begins the next period with `sample`. If the route has grown longer, it forgets all that was
+    /// measured on the old one.
     fn end_period(&mut self, sample: Duration, now: Time) {
         let rtt = self.recent[0].min(self.recent[1]);
         self.plateau.on_period(rtt, noise_at(rtt), now);
         if self.queue > self.noise && self.plateau.is_the_path(now) {
             tracing::trace!(from = ?self.least, to = ?rtt, "a path has grown longer");
-            *self = Self::default();
+            *self = Self { first: Some(rtt.min(sample)), ..Self::default() };
         }
         (self.recent, self.period) = ([sample, self.recent[0]], (now, 0));
     }

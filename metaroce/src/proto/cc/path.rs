@@ -14,15 +14,18 @@ use crate::proto::flow::Rtt;
 const MIN_WINDOW: f64 = 1.0 / 16.0;
 /// The longest such pause. It is well short of any timeout.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
-/// A path with no queue grows by this share in each round trip: if it has loss of its own, or until
-/// it has regained the second share of its peak.
+/// With spare capacity, the window grows by at least this share in each round trip.
 const REFILL: f64 = 0.125;
+/// A window below this share of its peak is still recovering from cuts.
 const REGAINED: f64 = 0.7;
+/// What each cut behind a queue leaves of the peak, so that a path that has become slower or busier
+/// does not count as recovering for ever.
+const PEAK_KEPT: f64 = 0.95;
 /// The round trips that a [`Trial`] lasts, and those from one to the next.
 const TRIAL_ROUNDS: u32 = 2;
 const ROUNDS_BETWEEN_TRIALS: u32 = 48;
-/// A loss deepens a cut only if its packet left within so many round trips. Older ones are a backlog
-/// that is being repaired, which a window that they held down would take seconds to do.
+/// A loss deepens a cut only if its packet left within this many round trips. Older losses are a
+/// backlog, and shrinking the window for them would make their repair take seconds.
 const FLOOD_ROUNDS: u32 = 10;
 /// A window that loss leaves with less than this share of itself starts afresh.
 const FAR_BELOW: f64 = 0.25;
@@ -95,7 +98,7 @@ struct Trial {
 pub(crate) struct PathWindow {
     window: f64,
     initial: u32,
-    /// The most that a cut has ever left.
+    /// The largest window that a cut has left: an estimate of what the path can carry.
     peak: f64,
     /// `None` in slow start, while the window doubles each round trip.
     growth: Option<Cubic>,
@@ -168,7 +171,8 @@ impl PathWindow {
         } else {
             f64::MAX
         };
-        // While it matters whether there is a queue, a turn must not be long enough to look like one.
+        // After a loss, or while recovering, much depends on whether there is a queue. So turns are
+        // short, or our own bursts would look like one.
         let is_judged = self.is_regaining() || self.judge.has_lost_lately(now);
         let burst = if is_judged { self.judge.unnoticed(BURST) } else { BURST };
         let queued = sent_in(self.judge.queue() / BURST_DIVISOR).min(QUEUED_TURN);
@@ -265,7 +269,8 @@ impl PathWindow {
         } else if grows {
             let refills = self.judge.has_spare_capacity(delivery.sent_at, self.is_regaining());
             if refills && self.is_regaining() && self.growth.is_some() {
-                // Or the window would stand still afterwards, until the old curve had caught up.
+                // Otherwise, once refilling stops, the window would not grow until the old curve
+                // had reached it.
                 self.grow_from_here(now);
             }
             let least = self.window + if refills { REFILL * clean } else { 0.0 };
@@ -311,7 +316,8 @@ impl PathWindow {
         let usual = if doubling || from < 1.0 { 0.5 } else { KEPT };
         self.window = (from * self.judge.share_to_keep().map_or(usual, |share| share.max(usual)))
             .max(MIN_WINDOW);
-        self.peak = self.peak.max(self.window);
+        let peak_kept = if self.judge.met_no_queue(sent_at) { 1.0 } else { PEAK_KEPT };
+        self.peak = self.window.max(peak_kept * self.peak);
         // Packets before the first ack leave unpaced, so their loss says little about our fair
         // share, and does not end slow start.
         if self.first_ack_at.is_some_and(|first| sent_at >= first) {

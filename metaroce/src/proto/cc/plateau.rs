@@ -13,11 +13,14 @@ const LOSSY_ROUNDS: u32 = 3;
 const ROUNDS: u32 = 16;
 /// And for how long. Many senders can keep a queue nearly full for some tenths of a second.
 const SPAN: Duration = Duration::from_secs(2);
+/// A sender that has paused for this long, beyond two round trips, has not seen what the delay did.
+const PAUSE: Duration = Duration::from_millis(500);
 
 /// A time in which the round trip has stayed the same.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Plateau {
     began: Time,
+    seen_at: Time,
     low: Duration,
     high: Duration,
     lossy_rounds: u32,
@@ -27,13 +30,14 @@ pub(super) struct Plateau {
 
 impl Plateau {
     pub(super) fn new(rtt: Duration, now: Time) -> Self {
-        Self { began: now, low: rtt, high: rtt, lossy_rounds: 0, lost_at: now }
+        Self { began: now, seen_at: now, low: rtt, high: rtt, lossy_rounds: 0, lost_at: now }
     }
 
     /// Takes the least round trip of a period. One that differs by more than `noise` starts anew.
     pub(super) fn on_period(&mut self, rtt: Duration, noise: Duration, now: Time) {
         (self.low, self.high) = (self.low.min(rtt), self.high.max(rtt));
-        if self.high - self.low > noise {
+        let unseen = now - std::mem::replace(&mut self.seen_at, now);
+        if self.high - self.low > noise || unseen > PAUSE + 2 * self.high {
             *self = Self::new(rtt, now);
         }
     }
@@ -68,6 +72,15 @@ mod tests {
             }
             plateau.is_the_path(now)
         })
+    }
+
+    #[test]
+    fn a_pause_shows_nothing() {
+        let (rtt, at) = (Duration::from_millis(10), |ms| Time::ZERO + Duration::from_millis(ms));
+        let mut plateau = Plateau::new(rtt, at(0));
+        [100, 200, 300].into_iter().for_each(|ms| plateau.on_loss(at(ms)));
+        plateau.on_period(rtt, rtt, at(3000));
+        assert!(!plateau.is_the_path(at(3000)));
     }
 
     #[test]

@@ -62,6 +62,7 @@ pub(crate) struct Windows {
     /// How many flows are started for an `average` window. Later ones need half of FWND_max.
     spread: u32,
     skip_slow: bool,
+    adaptive: bool,
 }
 
 impl Windows {
@@ -89,6 +90,7 @@ impl Windows {
             average: profile.flows.average_window.min(congestion.fwnd_max / 2).into(),
             spread: if super::is_adaptive(profile) { SPREAD } else { u32::MAX },
             skip_slow: congestion.skip_slow_flows,
+            adaptive: super::is_adaptive(profile),
         }
     }
 
@@ -340,14 +342,15 @@ impl Windows {
         }
     }
 
-    /// The flow that is being brought up, choosing the next one when there is window for it, or
-    /// when a flow is `full`. Otherwise narrow flows on slow planes would limit the fast plane too.
+    /// The flow that is being brought up. The next starts when QWND affords it. With adaptive
+    /// control it also starts when a flow is `full`: QWND may then be small only because other
+    /// planes are slow.
     fn bootstrapping(&mut self, full: bool) -> Option<FlowId> {
         // With many port pairs and little window, each gets its share before any gets a burst.
         let share = (self.total / self.essential.max(1) as u32).clamp(1, self.burst.into());
         if self.chosen.is_none_or(|chosen| u32::from(self.fwnd(chosen)) >= share) {
             let each = if self.active < self.spread { self.average } else { self.wide() };
-            let affordable = full || each * (self.active + 1) < self.total;
+            let affordable = full && self.adaptive || each * (self.active + 1) < self.total;
             let lowest =
                 self.inactive.first_from(0).filter(|&flow| affordable || flow < self.essential);
             self.chosen = lowest.map(|flow| FlowId(flow as u16));

@@ -70,7 +70,7 @@ impl Engine {
         }
     }
 
-    /// For a device that authenticates senders: whether the one that listens at `peer` on our `port` may send a packet with `header`. A
+    /// Whether the authenticated device at `peer`, on our `port`, may send a packet with `header`. A
     /// connection takes packets only from the device that it is connected to. Anybody may send one
     /// that belongs to no connection.
     pub(crate) fn admits(&self, header: &Header, port: u8, peer: SocketAddr) -> bool {

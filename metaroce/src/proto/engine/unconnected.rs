@@ -25,7 +25,7 @@ impl Engine {
         self.echoes.pop()
     }
 
-    /// A packet that is not control (5.2.3, 5.2.4, 5.2.6).
+    /// Answers or drops a packet of no connection that is not a control packet (5.2.3, 5.2.4, 5.2.6).
     pub(super) fn handle_stranger(&mut self, arrival: &Arrival, header: &Header) {
         let backoff = Backoff::at_least(self.endpoint.profile().rnr.hrnr_backoff);
         let mut status = AckStatus::Hrnr(backoff);

@@ -74,7 +74,7 @@ impl Endpoint {
         true
     }
 
-    /// Has those who wait for an answer woken.
+    /// Makes a `Notification::Echo` due, which wakes those who wait for an answer.
     pub(super) fn note_answer(&mut self) {
         self.answered = true;
     }

@@ -24,7 +24,6 @@ const LARGE: usize = 4096;
 /// The payload on a link that is too narrow for a large one.
 const NARROW: usize = 1024;
 const LINK_FOR_LARGE: u16 = 4200;
-const MAX_PACKETS: usize = TRAIN / NARROW;
 const HUGE_PAGE: usize = 2 * MIB;
 /// The slots of the ring that trains are spliced from, which all fit a core's cache.
 const SLOTS: usize = 8;
@@ -210,19 +209,18 @@ fn stage<'a>(packets: impl Iterator<Item = Parts<'a>>, mut train: &mut [u8]) {
 
 fn send_gathered<'a>(
     socket: &UdpSocket,
-    packets: impl ExactSizeIterator<Item = Parts<'a>>,
+    packets: impl Iterator<Item = Parts<'a>>,
 ) -> io::Result<usize> {
-    let (count, mut parts) = (packets.len(), [([0; HEADER], &[][..], [0; CRC]); MAX_PACKETS]);
-    for (part, (header, payload)) in parts.iter_mut().zip(packets) {
+    let parts = Vec::from_iter(packets.map(|(header, payload)| {
         let mut crc = crc32fast::Hasher::new();
         crc.update(&header);
         crc.update(payload);
-        *part = (header, payload, crc.finalize().to_le_bytes());
-    }
-    let slices = parts.each_ref().map(|(header, payload, crc)| {
+        (header, payload, crc.finalize().to_le_bytes())
+    }));
+    let slices = Vec::from_iter(parts.iter().map(|(header, payload, crc)| {
         [IoSlice::new(header), IoSlice::new(payload), IoSlice::new(crc)]
-    });
-    SockRef::from(socket).send_vectored(slices[..count].as_flattened())
+    }));
+    SockRef::from(socket).send_vectored(slices.as_flattened())
 }
 
 /// Says whether the CRC was right.
