@@ -62,7 +62,8 @@ pub(crate) struct Windows {
     /// How many flows are started for an `average` window. Later ones need half of FWND_max.
     spread: u32,
     skip_slow: bool,
-    adaptive: bool,
+    /// Whether there are several planes, each with a window of its own.
+    follows_planes: bool,
 }
 
 impl Windows {
@@ -90,7 +91,7 @@ impl Windows {
             average: profile.flows.average_window.min(congestion.fwnd_max / 2).into(),
             spread: if super::is_adaptive(profile) { SPREAD } else { u32::MAX },
             skip_slow: congestion.skip_slow_flows,
-            adaptive: super::is_adaptive(profile),
+            follows_planes: pairs > 1 && super::is_adaptive(profile),
         }
     }
 
@@ -350,7 +351,7 @@ impl Windows {
         let share = (self.total / self.essential.max(1) as u32).clamp(1, self.burst.into());
         if self.chosen.is_none_or(|chosen| u32::from(self.fwnd(chosen)) >= share) {
             let each = if self.active < self.spread { self.average } else { self.wide() };
-            let affordable = full && self.adaptive || each * (self.active + 1) < self.total;
+            let affordable = full && self.follows_planes || each * (self.active + 1) < self.total;
             let lowest =
                 self.inactive.first_from(0).filter(|&flow| affordable || flow < self.essential);
             self.chosen = lowest.map(|flow| FlowId(flow as u16));
