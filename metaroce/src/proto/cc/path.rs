@@ -24,9 +24,10 @@ const PEAK_KEPT: f64 = 0.95;
 /// The round trips that a [`Trial`] lasts, and those from one to the next.
 const TRIAL_ROUNDS: u32 = 2;
 const ROUNDS_BETWEEN_TRIALS: u32 = 48;
-/// A loss deepens a cut only if its packet left within this many round trips. Older losses are a
-/// backlog, and shrinking the window for them would make their repair take seconds.
-const FLOOD_ROUNDS: u32 = 10;
+/// A loss deepens a cut only if its packet left within this many round trips, or this time. Older
+/// losses are a backlog, and shrinking the window for them would make their repair take seconds.
+const FLOOD_ROUNDS: u32 = 4;
+const FLOOD_SPAN: Duration = Duration::from_secs(1);
 /// A window that loss leaves with less than this share of itself starts afresh.
 const FAR_BELOW: f64 = 0.25;
 /// A smaller window has one packet in flight, so that a round trip is one loss or one ack.
@@ -297,7 +298,9 @@ impl PathWindow {
             let (from, losses) = (cut.undo.0, f64::from(cut.losses));
             // A window that is many times too large falls to what got through. Cut by cut, that
             // would take many round trips of heavy loss.
-            let is_news = self.rtt.is_none_or(|rtt| now - sent_at < FLOOD_ROUNDS * rtt.smoothed());
+            let is_news = self
+                .rtt
+                .is_none_or(|rtt| now - sent_at < FLOOD_SPAN.max(FLOOD_ROUNDS * rtt.smoothed()));
             if self.judge.note_flood(losses, from) && is_news {
                 self.window = self.window.min((from - losses).max(FEW));
                 // That may have been an outage, so from far below it doubles again.
