@@ -71,7 +71,8 @@ pub(super) struct LossJudge {
     credit: f64,
     /// When the latest packet that was lost had been sent.
     lost_at: Option<Time>,
-    plateau: Plateau,
+    /// While there is a queue, for how long it has stayed the same.
+    plateau: Option<Plateau>,
 }
 
 impl Default for LossJudge {
@@ -92,7 +93,7 @@ impl Default for LossJudge {
             floor: least,
             credit: CLUSTER,
             lost_at: None,
-            plateau: Plateau::new(Duration::ZERO, Time::ZERO),
+            plateau: None,
         }
     }
 }
@@ -207,8 +208,13 @@ impl LossJudge {
     /// measured on the old one.
     fn end_period(&mut self, sample: Duration, now: Time) {
         let rtt = self.recent[0].min(self.recent[1]);
-        self.plateau.on_period(rtt, noise_at(rtt), now);
-        if self.queue > self.noise && self.plateau.is_the_path(now) {
+        if self.queue <= self.noise {
+            self.plateau = None;
+        } else if self.plateau.get_or_insert(Plateau::new(rtt, now)).on_period(
+            rtt,
+            noise_at(rtt),
+            now,
+        ) {
             tracing::trace!(from = ?self.least, to = ?rtt, "a path has grown longer");
             *self = Self { first: Some(rtt.min(sample)), ..Self::default() };
         }
@@ -221,8 +227,8 @@ impl LossJudge {
         let excused = self.excused(sent_at) > 0.0 && self.credit >= 1.0;
         if excused {
             self.credit -= 1.0;
-        } else {
-            self.plateau.on_loss(sent_at);
+        } else if let Some(plateau) = &mut self.plateau {
+            plateau.on_loss(sent_at);
         }
         if self.met_no_queue(sent_at) {
             (self.lost, self.all) = (self.lost + 1.0, self.all + 1.0);

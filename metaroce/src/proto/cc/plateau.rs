@@ -34,12 +34,14 @@ impl Plateau {
     }
 
     /// Takes the least round trip of a period. One that differs by more than `noise` starts anew.
-    pub(super) fn on_period(&mut self, rtt: Duration, noise: Duration, now: Time) {
+    /// Says whether the delay is the path's own, since no queue would have stayed the same so long.
+    pub(super) fn on_period(&mut self, rtt: Duration, noise: Duration, now: Time) -> bool {
         (self.low, self.high) = (self.low.min(rtt), self.high.max(rtt));
         let unseen = now - std::mem::replace(&mut self.seen_at, now);
         if self.high - self.low > noise || unseen > PAUSE + 2 * self.high {
             *self = Self::new(rtt, now);
         }
+        self.lossy_rounds >= LOSSY_ROUNDS && now - self.began > SPAN.max(ROUNDS * self.high)
     }
 
     /// A packet that was `sent_at` is lost, and that is taken for congestion.
@@ -47,11 +49,6 @@ impl Plateau {
         if sent_at - self.lost_at > self.high {
             (self.lossy_rounds, self.lost_at) = (self.lossy_rounds.saturating_add(1), sent_at);
         }
-    }
-
-    /// Whether no queue would have stayed the same for so long.
-    pub(super) fn is_the_path(&self, now: Time) -> bool {
-        self.lossy_rounds >= LOSSY_ROUNDS && now - self.began > SPAN.max(ROUNDS * self.high)
     }
 }
 
@@ -66,11 +63,10 @@ mod tests {
         let mut plateau = Plateau::new(ms(50), Time::ZERO);
         (1..100).any(|round| {
             let now = Time::ZERO + ms(50 * round);
-            plateau.on_period(ms(50 + round / 20 % 2 * swing), ms(1), now);
             if lossy && round % 10 == 0 {
                 plateau.on_loss(now);
             }
-            plateau.is_the_path(now)
+            plateau.on_period(ms(50 + round / 20 % 2 * swing), ms(1), now)
         })
     }
 
@@ -79,8 +75,7 @@ mod tests {
         let (rtt, at) = (Duration::from_millis(10), |ms| Time::ZERO + Duration::from_millis(ms));
         let mut plateau = Plateau::new(rtt, at(0));
         [100, 200, 300].into_iter().for_each(|ms| plateau.on_loss(at(ms)));
-        plateau.on_period(rtt, rtt, at(3000));
-        assert!(!plateau.is_the_path(at(3000)));
+        assert!(!plateau.on_period(rtt, rtt, at(3000)));
     }
 
     #[test]

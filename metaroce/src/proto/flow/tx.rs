@@ -153,13 +153,17 @@ impl<F: Copy> TxWindow<F> {
     pub(crate) fn push(&mut self, frames: impl ExactSizeIterator<Item = F>, now: Time) {
         let (first, count, state) = (self.next(), frames.len() as u16, State::InFlight);
         self.guarding |= first.before(Fsn(0)) || (first + count - 1).before(Fsn(0));
-        self.slots.extend(frames.enumerate().map(|(later, frame)| Slot {
+        let (start, slot) = (self.slots.len(), |frame| Slot {
             frame,
             state,
             resent: None,
             sent_at: now,
-            follows: later > 0,
-        }));
+            follows: true,
+        });
+        self.slots.extend(frames.map(slot));
+        if let Some(first) = self.slots.get_mut(start) {
+            first.follows = false;
+        }
         self.in_flight += count;
     }
 

@@ -8,7 +8,7 @@ use metaroce_pipe::instructions::{self, Count};
 
 /// What each took when it was last changed on purpose.
 const RECORDED: [(Count, f64); 3] =
-    [(Count::Sent, 199.0), (Count::Received, 158.0), (Count::Hop, 10905.0)];
+    [(Count::Sent, 196.0), (Count::Received, 161.0), (Count::Hop, 11023.0)];
 
 fn main() -> io::Result<ExitCode> {
     let mut status = ExitCode::SUCCESS;

@@ -268,11 +268,12 @@ impl Congestion {
         if !rules.gather && !spare {
             return 1;
         }
-        let span = (f64::from(self.windows.qwnd()) * TURN_SPAN.div_duration_f64(rtt)).ceil() as u16;
+        let span =
+            || (f64::from(self.windows.qwnd()) * TURN_SPAN.div_duration_f64(rtt)).ceil() as u16;
         let limit = if self.is_marking(now, rtt) {
-            span.clamp(1, full_train)
+            span().clamp(1, full_train)
         } else if spare {
-            span.max(full_train)
+            span().max(full_train)
         } else {
             full_train
         };
