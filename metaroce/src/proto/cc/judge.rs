@@ -116,10 +116,15 @@ impl LossJudge {
         self.lost_at.is_some_and(|at| now - at < LOSS_REMEMBERED)
     }
 
-    /// Shortens a `burst` of sending so that the queue which it makes passes for noise, unless there
-    /// is a longer queue anyway.
+    /// Shortens a `burst` of sending so that the queue which it makes passes for noise. That is not
+    /// worth the system calls if there is a longer queue anyway, or on a path shorter than the
+    /// burst, whose window recovers from any cut in a moment.
     pub(super) fn unnoticed(&self, burst: Duration) -> Duration {
-        if self.queue <= burst + self.noise { burst.min(self.noise / 2) } else { burst }
+        if self.least > burst && self.queue <= burst + self.noise {
+            burst.min(self.noise / 2)
+        } else {
+            burst
+        }
     }
 
     /// The round trip that counts as having no queue. It falls if a much shorter one is seen.
