@@ -213,13 +213,10 @@ impl LossJudge {
     /// measured on the old one.
     fn end_period(&mut self, sample: Duration, now: Time) {
         let rtt = self.recent[0].min(self.recent[1]);
+        let (plateau, noise) = (&mut self.plateau, noise_at(rtt));
         if self.queue <= self.noise {
-            self.plateau = None;
-        } else if self.plateau.get_or_insert(Plateau::new(rtt, now)).on_period(
-            rtt,
-            noise_at(rtt),
-            now,
-        ) {
+            *plateau = None;
+        } else if plateau.get_or_insert(Plateau::new(rtt, now)).on_period(rtt, noise, now) {
             tracing::trace!(from = ?self.least, to = ?rtt, "a path has grown longer");
             *self = Self { first: Some(rtt.min(sample)), ..Self::default() };
         }
@@ -307,7 +304,16 @@ mod tests {
 
     #[test]
     fn any_loss_behind_a_queue_is_congestion_on_a_path_that_has_none_of_its_own() {
-        assert_eq!(Trial::new().congestion_losses(1000, 1000), 100);
+        let mut trial = Trial::new();
+        for queue_us in [1000, 2000].repeat(50) {
+            trial.acks(1000, queue_us);
+            assert!(trial.0.on_loss(trial.1));
+        }
+    }
+
+    #[test]
+    fn a_delay_that_stays_the_same_through_several_losses_is_no_queue() {
+        assert_eq!(Trial::new().congestion_losses(1000, 1000), 3);
     }
 
     #[test]
