@@ -297,3 +297,21 @@ impl Engine {
         self.qps.live(qp).map(|qp| qp.stats(&self.host))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proto::TagAttr;
+
+    #[test]
+    fn no_queue_pair_gets_the_number_that_the_device_itself_sends_from() {
+        // Such a device has only 64 numbers.
+        let config = EngineConfig { udp_port: DEFAULT_UDP_PORT + 128, ..EngineConfig::new(1, 1) };
+        let numbers = config.addressing.qp_numbers(config.udp_port);
+        let mut engine = Engine::new(config).unwrap();
+        let (pd, cq) = (engine.alloc_pd(), engine.create_cq(1).unwrap());
+        while engine.create_qp(pd, TagAttr::new(cq, cq)).is_ok() {}
+        assert_eq!(engine.endpoint.num(), QpNum(numbers.start));
+        assert_eq!(engine.stats().qps, Vec::from_iter(numbers.skip(1).map(QpNum)));
+    }
+}
